@@ -1,0 +1,39 @@
+"""The errors and warnings that bad input causes."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class NpuEmuError(Exception):
+    """Bad input: the message names the cause and, where there is one, the next step."""
+
+
+class NpuEmuWarning(UserWarning):
+    """The emulation goes on, but ATC or the device would behave differently."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise NpuEmuError(message)
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> NpuEmuError:
+    """An error for a name that is not among `choices`, with the likeliest ones."""
+    choices = list(choices)
+    close = difflib.get_close_matches(str(name), choices, n=3)
+    if len(choices) <= 24:
+        hint = f"; choose from {', '.join(choices) or '(none)'}"
+    else:
+        hint = f"; did you mean {' or '.join(close)}?" if close else ""
+    return NpuEmuError(f"unknown {kind} {name!r}{hint}")
+
+
+@contextmanager
+def blame(subject: str) -> Iterator[None]:
+    """Put `subject`, such as a node or a file, before the message of an error raised inside."""
+    try:
+        yield
+    except NpuEmuError as error:
+        error.args = (f"{subject}: {error}",)
+        raise

@@ -1,0 +1,164 @@
+"""Runs the parsers over an ONNX graph, for one set of input shapes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npu_emu.errors import NpuEmuError, blame, require
+from npu_emu.frontend.builder import Builder, Oracle
+from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.functions import expand
+from npu_emu.frontend.signatures import Parameter, Parser
+from npu_emu.frontend.source import OnnxGraph, OnnxNode
+from npu_emu.graph import Graph, Names, Value
+from npu_emu.layout import TensorDesc
+from npu_emu.ops import Op
+
+
+def reserved_names(source: OnnxGraph, params: Mapping[str, np.ndarray]) -> Names:
+    """Inputs, parameters and nodes go by their ONNX names, so nothing else may take those."""
+    nodes = (node.name for graph in source.walk() for node in graph.nodes)
+    return Names([*(declared.name for declared in source.inputs), *params, *nodes])
+
+
+def parse(
+    source: OnnxGraph,
+    inputs: Mapping[str, TensorDesc],
+    params: Mapping[str, np.ndarray],
+    *,
+    names: Names,
+    oracle: Oracle,
+    options: Mapping[str, Any],
+) -> Graph:
+    """The last stage of the model. Earlier ones, if there are any, go to `oracle`."""
+    builder = Builder(names, oracle)
+    fed = [Value(declared.name, inputs[declared.name]) for declared in source.inputs]
+    weights = {name: builder.param(array, name) for name, array in params.items()}
+    outputs = Parse(builder, options).graph(source, fed, weights)
+    for declared, output in zip(source.outputs, outputs):
+        require(
+            isinstance(output, Value),
+            f"output {declared.name!r} is a sequence or is absent; outputs must be tensors",
+        )
+    return builder.stage(outputs)
+
+
+class Parse:
+    """In a scope, a name stands for a Value, a list of them (a sequence) or None (an optional)."""
+
+    def __init__(self, builder: Builder, options: Mapping[str, Any]) -> None:
+        self.builder, self.options = builder, options
+        self._open: list[Emitter] = []
+        self._named: set[str] = set()
+
+    def graph(
+        self,
+        graph: OnnxGraph,
+        inputs: Sequence[Any],
+        given: Mapping[str, Any],
+        owner: tuple[str, str] | None = None,
+    ) -> list[Any]:
+        """The outputs of `graph`. The ops of a function body stem from its `owner`."""
+        require(
+            len(inputs) == len(graph.inputs),
+            f"its subgraph takes {len(graph.inputs)} inputs but gets {len(inputs)}",
+        )
+        scope = {**given, **{declared.name: x for declared, x in zip(graph.inputs, inputs)}}
+        for name, array in graph.constants.items():
+            if name not in scope:
+                scope[name] = self.builder.constant(array, name)
+        for node, dying in zip(graph.nodes, graph.dying):
+            emitter = Emitter(self, node, scope, owner or (node.name, node.op_type))
+            start = len(self.builder.nodes)
+            self._open.append(emitter)
+            try:
+                with blame(str(node)):
+                    scope |= self._node(emitter, node, [scope.get(name) for name in node.inputs])
+            finally:
+                self._open.pop()
+            if owner is None:
+                self._name_main_op(node, start)
+            for name in dying:
+                scope.pop(name, None)
+        return [scope[declared.name] for declared in graph.outputs]
+
+    def live_values(self) -> Iterator[Value]:
+        for emitter in self._open:
+            for item in (*emitter._scope.values(), *emitter._held):
+                yield from filter(None, item if isinstance(item, list) else [item])
+
+    def _node(self, emitter: Emitter, node: OnnxNode, inputs: list[Any]) -> dict[str, Any]:
+        _check_dtypes(node, inputs)
+        if node.parser is None:
+            present = [x for name, x in zip(node.inputs, inputs) if name]
+            body = self.graph(expand(node, inputs), present, {}, emitter._origin)
+            return dict(zip(node.writes, body))
+        try:
+            result = _run_parser(node.parser, emitter, node, inputs)
+        except (TypeError, ValueError, IndexError, KeyError, ArithmeticError) as error:
+            given = ", ".join(str(x.desc) for x in inputs if isinstance(x, Value))
+            raise NpuEmuError(f"its attributes do not fit its inputs {given}: {error}") from error
+        results = result if isinstance(result, tuple) else (result,)
+        for output in node.outputs[len(results) :]:
+            require(not output.name, f"it has no output {output.name!r}, only {len(results)}")
+        return {output.name: x for output, x in zip(node.outputs, results) if output.name}
+
+    def _name_main_op(self, node: OnnxNode, start: int) -> None:
+        """The op that does the node's work, and not a reshape around it, takes the node's name."""
+        nodes = self.builder.nodes
+
+        def importance(position: int) -> tuple[bool, bool, int]:
+            op = nodes[position].op
+            if not isinstance(op, Op):
+                return True, True, position
+            return op.unit == "cube", not (op.moves_data or op.converts), position
+
+        own = [at for at in range(start, len(nodes)) if nodes[at].onnx_name == node.name]
+        if own:
+            repeated = node.name in self._named
+            self._named.add(node.name)
+            name = self.builder.names.claim(node.name) if repeated else node.name
+            self.builder.rename(max(own, key=importance), name)
+
+
+def _run_parser(parser: Parser, emitter: Emitter, node: OnnxNode, inputs: list[Any]) -> Any:
+    attributes = dict(node.attributes)
+    arguments, operands = [], []
+    for position in range(max(len(inputs), sum(not p.variadic for p in parser.inputs))):
+        parameter = parser.input_at(position)
+        given = inputs[position] if position < len(inputs) else None
+        if parameter is None or not (parameter.is_static or parameter.is_shape_only):
+            operands.append(given)
+        if parameter:
+            arguments.append(_argument(parameter, given, attributes, emitter))
+    result = parser.function(*[emitter] * parser.takes_emitter, *arguments, **attributes)
+    if isinstance(result, Op):
+        return emitter.emit(result, *operands)
+    require(
+        not any(inputs[len(arguments) :]), f"it takes {len(arguments)} inputs, not {len(inputs)}"
+    )
+    return result
+
+
+def _argument(
+    parameter: Parameter, given: Any, attributes: dict[str, Any], emitter: Emitter
+) -> Any:
+    if parameter.is_static and parameter.name in attributes:
+        return parameter.from_contents(attributes.pop(parameter.name))
+    if given is None:
+        require(not parameter.required, f"it lacks the input {parameter.name!r}")
+        return parameter.default
+    if parameter.is_static or parameter.is_shape_only or parameter.annotation is Value:
+        require(isinstance(given, Value), f"{parameter.name} takes a tensor, not a sequence")
+    if parameter.is_static:
+        return parameter.from_contents(emitter.static(given))
+    return given.desc if parameter.is_shape_only else given
+
+
+def _check_dtypes(node: OnnxNode, inputs: Sequence[Any]) -> None:
+    seen: dict[str, np.dtype] = {}
+    for group, value in zip(node.type_groups, inputs):
+        if group and isinstance(value, Value):
+            first = seen.setdefault(group, value.dtype)
+            require(first == value.dtype, f"it mixes {first} and {value.dtype}; add a Cast")

@@ -1,0 +1,215 @@
+"""From a normalised model to an `OnnxGraph`, checking all that needs no shapes."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from npu_emu import limits
+from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require, unknown
+from npu_emu.frontend.normalise import normalise, read_proto
+from npu_emu.frontend.signatures import Parser
+from npu_emu.frontend.source import OnnxGraph, OnnxNode, describe_node
+from npu_emu.frontend.table import FIRST_OPSET, find_parser, is_standard
+from npu_emu.frontend.tensors import contents, declaration
+from npu_emu.numerics.dtypes import is_float
+
+
+class UnsupportedNodes(NpuEmuError):
+    """Every node of a model that has no parser, as names by type."""
+
+    def __init__(self, nodes: Mapping[str, Sequence[str]]) -> None:
+        self.nodes = nodes
+        lines = (
+            f"  {kind} x{len(names)}: {', '.join(names[:3])}{', ...' if names[3:] else ''}"
+            for kind, names in nodes.items()
+        )
+        super().__init__(
+            "the model has nodes that are not supported:\n"
+            + "\n".join(lines)
+            + "\nRegister them with npu_emu.parser (--plugin FILE.py), or cut them off with "
+            "outputs= (--out_nodes)."
+        )
+
+
+def read_model(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    *,
+    strict: bool = False,
+    outputs: Sequence[str] | None = None,
+) -> OnnxGraph:
+    """Read a model, ending at `outputs` (tensor names or "node:index") if those are given."""
+    graph = normalise(read_proto(model)).graph
+    if outputs is not None:
+        _cut_at(graph, outputs)
+    require(len(graph.outputs), "the graph has no outputs")
+    reader = _Reader(None if isinstance(model, onnx.ModelProto) else Path(model).parent, strict)
+    source = reader.graph(graph, depth=0)
+    if reader.unsupported:
+        raise UnsupportedNodes(dict(reader.unsupported))
+    for name in source.captures:
+        users = (str(node) for node in source.nodes if name in node.reads)
+        raise NpuEmuError(f"{next(users, 'an output')} reads {name!r}, which nothing defines")
+    for value in graph.inputs:
+        require(
+            isinstance(value.type, ir.TensorType | None) and value.dtype is not ir.DataType.STRING,
+            f"input {value.name!r} is {value.type}, and only numeric tensors can be fed",
+        )
+    return source
+
+
+def _cut_at(graph: ir.Graph, outputs: Sequence[str]) -> None:
+    values = {f"{node.name}:{i}": value for node in graph for i, value in enumerate(node.outputs)}
+    values |= {value.name: value for node in graph for value in node.outputs if value.name}
+    for name in outputs:
+        if name not in values:
+            raise unknown("tensor or node output", name, values)
+    graph.outputs.clear()
+    graph.outputs.extend(values[name] for name in dict.fromkeys(outputs))
+    ir.passes.common.RemoveUnusedNodesPass()(ir.Model(graph, ir_version=onnx.IR_VERSION))
+
+
+@cache
+def find_schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+
+
+class _Reader:
+    def __init__(self, folder: Path | None, strict: bool) -> None:
+        self.folder = folder and folder.absolute()
+        self.strict = strict
+        self.unsupported: dict[str, list[str]] = defaultdict(list)
+
+    def graph(self, graph: ir.Graph, depth: int) -> OnnxGraph:
+        require(
+            depth <= limits.SUBGRAPH_DEPTH,
+            f"subgraphs nest deeper than the limit of {limits.SUBGRAPH_DEPTH}",
+        )
+        constants, nodes = {}, []
+        for name, value in graph.initializers.items():
+            assert value.const_value is not None
+            with blame(f"initializer {name!r}"):
+                constants[name] = contents(value.const_value, self.folder)
+        for node in graph:
+            if (node.domain, node.op_type) == ("", "Constant"):
+                constants[node.outputs[0].name or ""] = self._constant(node)
+            else:
+                nodes.append(self._node(node, depth))
+        weights = {
+            name
+            for name, array in constants.items()
+            if is_float(array.dtype) and array.size > (name not in graph.initializers)
+        }
+        return OnnxGraph(
+            tuple(declaration(value) for value in graph.inputs if value.name not in constants),
+            tuple(map(declaration, graph.outputs)),
+            tuple(node for node in nodes if node),
+            constants,
+            frozenset(weights),
+        )
+
+    def _constant(self, node: ir.Node) -> np.ndarray:
+        with blame(f"node {node.name!r} (Constant)"):
+            require(len(node.attributes) == len(node.outputs) == 1, "it must hold one value")
+            [attribute] = node.attributes.values()
+            require("string" not in attribute.name, "strings are not emulated, only numbers")
+            if attribute.type is ir.AttributeType.TENSOR:
+                return contents(attribute.value, self.folder)
+            return np.array(attribute.value, np.int64 if "int" in attribute.name else np.float32)
+
+    def _node(self, node: ir.Node, depth: int) -> OnnxNode | None:
+        name, opset = node.name or "", node.version or 1
+        label = describe_node(name, node.domain, opset, node.op_type)
+        standard = not node.domain and is_standard(node.op_type)
+        schema = find_schema(node.op_type, opset) if standard else None
+        found = find_parser(node.domain, node.op_type, opset)
+        if not (found or (schema and _has_body(schema))):
+            self.unsupported[f"{node.domain or 'ai.onnx'}::{node.op_type}"].append(name)
+            for attribute in node.attributes.values():
+                if attribute.type is ir.AttributeType.GRAPH:
+                    self.graph(attribute.value, depth + 1)
+            return None
+        if standard and opset < FIRST_OPSET:
+            seventh = find_schema(node.op_type, FIRST_OPSET)
+            require(node.version, f"{label} is standard, but the model imports no standard opset")
+            require(
+                schema and seventh and schema.since_version == seventh.since_version,
+                f"{label} predates opset {FIRST_OPSET}; upgrade with onnx.version_converter",
+            )
+        parser, registered = found or (None, True)
+        if not registered:
+            self._warn(f"ATC has no parser for {label} in this domain and opset")
+        inputs = tuple((value.name or "") if value else "" for value in node.inputs)
+        return OnnxNode(
+            name,
+            node.op_type,
+            node.domain,
+            opset,
+            inputs,
+            tuple(map(declaration, node.outputs)),
+            self._attributes(node, parser, label, standard, depth) if parser else {},
+            parser,
+            _type_groups(schema, len(inputs)) if schema else (),
+            None if parser else ir.to_proto(node),
+        )
+
+    def _attributes(
+        self, node: ir.Node, parser: Parser, label: str, standard: bool, depth: int
+    ) -> dict[str, Any]:
+        operands = {operand.name for operand in parser.inputs if operand.is_static}
+        values = {}
+        for name, attribute in node.attributes.items():
+            wanted = parser.attributes.get(name)
+            if wanted is None and name not in operands:
+                require(
+                    not standard or name.startswith("_"),
+                    f"{label} has the attribute {name!r}, which {node.op_type} does not take",
+                )
+            elif wanted and wanted.kind and wanted.kind is not attribute.type:
+                mistake = (
+                    f"{label} has the attribute {name!r} as {attribute.type.name.lower()}, "
+                    f"but it must be {wanted.kind.name.lower()}"
+                )
+                require(not (standard or wanted.required), mistake)
+                self._warn(f"{mistake}; like ATC, the emulation keeps the default")
+            else:
+                with blame(label):
+                    values[name] = value = self._value(attribute, depth)
+                    if wanted and wanted.choices and value not in wanted.choices:
+                        raise unknown(name, value, map(str, wanted.choices))
+                if wanted and wanted.annotation is bool:
+                    values[name] = bool(value)
+        for name, wanted in parser.attributes.items():
+            kind = f" ({wanted.kind.name.lower()})" if wanted.kind else ""
+            require(
+                name in values or not wanted.required,
+                f"{label} lacks the attribute {name!r}{kind}.",
+            )
+        return values
+
+    def _value(self, attribute: ir.Attr, depth: int) -> Any:
+        if attribute.type is ir.AttributeType.GRAPH:
+            return self.graph(attribute.value, depth + 1)
+        if attribute.type is ir.AttributeType.TENSOR:
+            return contents(attribute.value, self.folder)
+        return tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
+
+    def _warn(self, message: str) -> None:
+        require(not self.strict, f"{message} (an error because of strict)")
+        warnings.warn(message, NpuEmuWarning, stacklevel=2)
+
+
+def _has_body(schema: onnx.defs.OpSchema) -> bool:
+    return schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+
+
+def _type_groups(schema: onnx.defs.OpSchema, count: int) -> tuple[str | None, ...]:
+    formals = [*schema.inputs, *schema.inputs[-1:] * count][:count]
+    return tuple(formal.type_str if formal.is_homogeneous else None for formal in formals)

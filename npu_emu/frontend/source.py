@@ -1,0 +1,102 @@
+"""An ONNX model as plain, validated data: what is read once, before any shape is known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+
+from npu_emu.graph.traversal import last_uses
+
+if TYPE_CHECKING:
+    from npu_emu.frontend.signatures import Parser
+
+Dims = tuple[int | str | None, ...]
+"""A declared shape: each extent is fixed, named or unknown."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the file says of a tensor. None stands for what it leaves out."""
+
+    name: str
+    dtype: np.dtype | None
+    shape: Dims | None
+
+    def __str__(self) -> str:
+        dims = ["..."] if self.shape is None else ["?" if d is None else d for d in self.shape]
+        return f"{self.dtype or ''}[{', '.join(map(str, dims))}]"
+
+
+@dataclass(frozen=True)
+class OnnxNode:
+    """A node with its parser and checked attributes. An empty name is an absent tensor.
+
+    A standard node that has no parser keeps its `proto`, to be expanded from its function body.
+    `type_groups` names each input's type variable: inputs of one group have one dtype.
+    """
+
+    name: str
+    op_type: str
+    domain: str
+    opset: int
+    inputs: tuple[str, ...]
+    outputs: tuple[Declared, ...]
+    attributes: Mapping[str, Any]
+    parser: "Parser | None"
+    type_groups: tuple[str | None, ...] = ()
+    proto: onnx.NodeProto | None = None
+
+    def __str__(self) -> str:
+        return describe_node(self.name, self.domain, self.opset, self.op_type)
+
+    @cached_property
+    def subgraphs(self) -> tuple["OnnxGraph", ...]:
+        return tuple(value for value in self.attributes.values() if isinstance(value, OnnxGraph))
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """Its inputs, and what its subgraphs capture."""
+        captured = (name for graph in self.subgraphs for name in graph.captures)
+        return *filter(None, self.inputs), *captured
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(output.name for output in self.outputs if output.name)
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxGraph:
+    """Sorted nodes. `constants` holds the initializers and the values of Constant nodes."""
+
+    inputs: tuple[Declared, ...]
+    outputs: tuple[Declared, ...]
+    nodes: tuple[OnnxNode, ...]
+    constants: Mapping[str, np.ndarray]
+    weights: frozenset[str] = field(default=frozenset())
+    """The constants that look like trained weights: floats, but no scalar of a Constant node."""
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        """The tensors that it reads from enclosing graphs."""
+        own = {*self.constants, *(declared.name for declared in self.inputs)}
+        own.update(name for node in self.nodes for name in node.writes)
+        read = [*(n for node in self.nodes for n in node.reads), *(o.name for o in self.outputs)]
+        return tuple(dict.fromkeys(name for name in read if name not in own))
+
+    @cached_property
+    def dying(self) -> list[list[str]]:
+        """For each node, the tensors that nothing after it needs."""
+        outputs = (declared.name for declared in self.outputs)
+        return last_uses(self.nodes, lambda node: node.reads + node.writes, outputs)
+
+    def walk(self) -> list["OnnxGraph"]:
+        """This graph, and every graph inside it."""
+        inner = (graph for node in self.nodes for graph in node.subgraphs)
+        return [self, *(nested for graph in inner for nested in graph.walk())]
+
+
+def describe_node(name: str, domain: str, opset: int, op_type: str) -> str:
+    return f"node {name!r} ({domain or 'ai.onnx'}::{opset}::{op_type})"

@@ -1,0 +1,71 @@
+"""The four reversible moves from which every layout is made. They take NumPy or JAX arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+def _namespace(x: Any) -> Any:
+    return np if isinstance(x, np.ndarray) else jnp
+
+
+@dataclass(frozen=True)
+class Reshape:
+    before: Shape
+    after: Shape
+
+    def forward(self, x: Any) -> Any:
+        return x.reshape(self.after)
+
+    def backward(self, x: Any) -> Any:
+        return x.reshape(self.before)
+
+
+@dataclass(frozen=True)
+class Transpose:
+    order: tuple[int, ...]
+
+    def forward(self, x: Any) -> Any:
+        return x.transpose(self.order)
+
+    def backward(self, x: Any) -> Any:
+        return x.transpose(tuple(np.argsort(self.order).tolist()))
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Zeros at the end of each axis."""
+
+    before: Shape
+    after: Shape
+
+    def forward(self, x: Any) -> Any:
+        widths = [(0, long - short) for short, long in zip(self.before, self.after)]
+        return _namespace(x).pad(x, widths, constant_values=np.zeros((), x.dtype))
+
+    def backward(self, x: Any) -> Any:
+        return x[tuple(slice(extent) for extent in self.before)]
+
+
+@dataclass(frozen=True)
+class Diagonal:
+    """Double `axis`, with the values on the diagonal and zeros beside it."""
+
+    axis: int
+
+    def forward(self, x: Any) -> Any:
+        xp, size = _namespace(x), x.shape[self.axis]
+        shape = (1,) * self.axis + (size, size) + (1,) * (x.ndim - self.axis - 1)
+        on_diagonal = xp.eye(size, dtype=bool).reshape(shape)
+        return xp.where(on_diagonal, xp.expand_dims(x, self.axis), np.zeros((), x.dtype))
+
+    def backward(self, x: Any) -> Any:
+        xp = _namespace(x)
+        return xp.moveaxis(xp.diagonal(x, axis1=self.axis, axis2=self.axis + 1), -1, self.axis)
+
+
+Step = Reshape | Transpose | Pad | Diagonal

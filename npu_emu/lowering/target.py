@@ -1,0 +1,21 @@
+"""What a model is lowered for."""
+
+from dataclasses import dataclass
+
+from npu_emu.graph import Node
+from npu_emu.numerics import Numerics
+
+OP_TYPE_PREFIX = "OpType::"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A chip and mode, the lines of a --keep_dtype file, and --is_weight_clip."""
+
+    numerics: Numerics
+    keep_dtype: frozenset[str] = frozenset()
+    weight_clip: bool = True
+
+    def keeps(self, node: Node) -> bool:
+        names = node.onnx_name, OP_TYPE_PREFIX + node.op_type, OP_TYPE_PREFIX + node.onnx_type
+        return not self.keep_dtype.isdisjoint(names)

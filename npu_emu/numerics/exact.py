@@ -1,0 +1,20 @@
+"""Arithmetic that XLA cannot rewrite into something that rounds differently.
+
+Each function hides an operand behind a select on NaN. The select never changes a result, still
+fuses with its neighbours, and is opaque to the simplifier.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def divide(x: Array, divisor: ArrayLike) -> Array:
+    """IEEE division. XLA would multiply by the reciprocal of a constant or broadcast divisor."""
+    return x / jnp.where(jnp.isnan(x), x, divisor)
+
+
+def multiply(x: Array, factor: ArrayLike) -> Array:
+    """A product that is rounded before a following addition. XLA would fuse the two."""
+    product = x * factor
+    return jnp.where(jnp.isnan(x), x, product)

@@ -1,0 +1,150 @@
+"""A chip and a precision mode, as the static argument that kernels and lowering consult."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+
+from npu_emu.chips import DEFAULT_SOC, Chip, Generation, find_chip
+from npu_emu.errors import NpuEmuError, require
+from npu_emu.numerics import rounding
+from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from npu_emu.numerics.mixlist import MixList
+from npu_emu.numerics.modes import Precision, find_precision
+
+_MIXED = {
+    Precision.ALLOW_MIX_PRECISION_FP16: FLOAT16,
+    Precision.ALLOW_MIX_PRECISION_BF16: BFLOAT16,
+}
+
+
+@dataclass(frozen=True, init=False)
+class Numerics:
+    """How a chip computes in a precision mode.
+
+    Args:
+        soc: a --soc_version name.
+        precision: a --precision_mode or --precision_mode_v2 name, or "reference".
+        saturate: whether fp16 and bf16 overflow saturates; by default, as the chip does.
+        hf32_conv, hf32_matmul: whether fp32 cube operands are first rounded to HF32.
+        mixlist: changes to the lists of the mixed modes.
+    """
+
+    chip: Chip
+    precision: Precision
+    saturate: bool
+    hf32_conv: bool
+    hf32_matmul: bool
+    mixlist: MixList
+
+    def __init__(
+        self,
+        soc: str | Chip = DEFAULT_SOC,
+        precision: str = "force_fp16",
+        *,
+        saturate: bool | None = None,
+        hf32_conv: bool = True,
+        hf32_matmul: bool = False,
+        mixlist: MixList | None = None,
+    ) -> None:
+        chip, mode = find_chip(soc), find_precision(precision)
+        on_chip = mode is not Precision.REFERENCE
+        require(
+            chip.wide_cube or "bf16" not in mode,
+            f"{chip.name} has no bf16, so it cannot run {mode}; use an fp16 mode or another chip",
+        )
+        require(
+            not (on_chip and chip.always_saturates and saturate is False),
+            f"{chip.name} always saturates; only the 910B1-4 and 910_93 have IEEE overflow",
+        )
+        vars(self).update(
+            chip=chip,
+            precision=mode,
+            saturate=on_chip and bool(chip.always_saturates or saturate),
+            hf32_conv=on_chip and chip.wide_cube and hf32_conv,
+            hf32_matmul=on_chip and chip.wide_cube and hf32_matmul,
+            mixlist=mixlist or MixList(),
+        )
+
+    def __repr__(self) -> str:
+        return f"Numerics({self})"
+
+    def __str__(self) -> str:
+        if self.is_reference:
+            return "reference"
+        overflow = "saturating" if self.saturate else "IEEE"
+        return f"{self.chip.name}, {self.precision}, {overflow} overflow"
+
+    @property
+    def is_reference(self) -> bool:
+        return self.precision is Precision.REFERENCE
+
+    @property
+    def generation(self) -> Generation | None:
+        """What a kernel asks when its behaviour varies by chip. None at "reference"."""
+        return None if self.is_reference else self.chip.generation
+
+    def round(self, x: Array, dtype: np.dtype) -> Array:
+        """`x` in `dtype`, to nearest even, with this chip's overflow rule."""
+        return rounding.round_to(x, dtype, self.saturate)
+
+    def widen(self, x: Array) -> Array:
+        """`x` in float32 if it is a narrower float, otherwise unchanged."""
+        return rounding.widen(x, self.saturate)
+
+    def step(self, x: Array, dtype: np.dtype) -> Array:
+        """One step of a formula that the device evaluates in `dtype`: rounded, but still wide."""
+        return self.widen(self.round(x, dtype))
+
+    def choose_dtype(
+        self,
+        origin: np.dtype,
+        *,
+        op_types: tuple[str, ...],
+        cube: bool,
+        kernels: Collection[np.dtype],
+        previous: np.dtype | None,
+        keep: bool = False,
+    ) -> np.dtype:
+        """The dtype in which an operator reads an operand whose dtype in the model is `origin`.
+
+        `kernels` are the float dtypes that the operator has on this chip, `previous` is the
+        dtype of the operator before it, and `keep` says that keep_dtype names it.
+        """
+        if self.is_reference or origin not in (FLOAT16, BFLOAT16, FLOAT32):
+            return origin
+        keep = keep or self.precision is Precision.MUST_KEEP_ORIGIN_DTYPE
+        wanted = origin if keep else self._preferred(origin, op_types, cube, previous)
+        if wanted in kernels:
+            return wanted
+        if wanted != FLOAT32 and set(kernels) == {FLOAT32}:
+            return FLOAT32
+        fallbacks = [FLOAT32, FLOAT16]
+        if wanted == FLOAT32 and self.precision is Precision.ALLOW_FP32_TO_BF16:
+            fallbacks = [BFLOAT16]
+        refused = keep or (wanted == BFLOAT16 and not self.chip.wide_cube)
+        for dtype in [] if refused else fallbacks:
+            if dtype in kernels:
+                return dtype
+        raise NpuEmuError(
+            f"{self.chip.name} has no {wanted} kernel for {op_types[0]}; let it run in fp16 "
+            "(force_fp16, and not in keep_dtype), or choose another chip, such as Ascend910B1"
+        )
+
+    def _preferred(
+        self, origin: np.dtype, op_types: tuple[str, ...], cube: bool, previous: np.dtype | None
+    ) -> np.dtype:
+        if self.precision is Precision.FORCE_FP16:
+            return FLOAT16
+        if origin != FLOAT32:
+            return origin
+        if self.precision in _MIXED:
+            narrow = _MIXED[self.precision]
+            colour = self.mixlist.colour(op_types, cube, self.chip)
+            drops = colour == "white" or (colour == "gray" and previous == narrow)
+            return narrow if drops else origin
+        return FLOAT16 if cube and self.precision is not Precision.ALLOW_FP32_TO_BF16 else origin
+
+
+REFERENCE = Numerics(precision="reference")

@@ -1,0 +1,45 @@
+"""Device operators. Each has the device op's name, attribute names and input order."""
+
+from npu_emu.ops.base import Op
+from npu_emu.ops.broadcasting import Elementwise
+from npu_emu.ops.conversion import Cast, TransData
+from npu_emu.ops.cube.convolution import Conv2D, Conv3D
+from npu_emu.ops.cube.matmul import BatchMatMulV2, MatMulV2
+from npu_emu.ops.cube.transposed import Conv2DBackpropFilter, Conv2DBackpropInput, Conv2DTranspose
+from npu_emu.ops.elementwise import Add, Exp, Mul, RealDiv, Relu, Sub
+from npu_emu.ops.movement import ConcatD, Reshape, Transpose
+from npu_emu.ops.normalisation import LayerNorm
+from npu_emu.ops.pooling import AvgPoolV2, MaxPoolV3
+from npu_emu.ops.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
+from npu_emu.ops.softmax import SoftmaxV2
+
+__all__ = [
+    "Add",
+    "AvgPoolV2",
+    "BatchMatMulV2",
+    "Cast",
+    "ConcatD",
+    "Conv2D",
+    "Conv2DBackpropFilter",
+    "Conv2DBackpropInput",
+    "Conv2DTranspose",
+    "Conv3D",
+    "Elementwise",
+    "Exp",
+    "LayerNorm",
+    "MatMulV2",
+    "MaxPoolV3",
+    "Mul",
+    "Op",
+    "RealDiv",
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceMin",
+    "ReduceSum",
+    "Relu",
+    "Reshape",
+    "SoftmaxV2",
+    "Sub",
+    "TransData",
+    "Transpose",
+]

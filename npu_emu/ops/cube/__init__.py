@@ -1,0 +1,1 @@
+"""The operators of the cube unit: convolutions and matrix products."""

@@ -1,0 +1,43 @@
+"""Softmax, in whatever layout its input comes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jax import Array
+
+from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.numerics import Numerics
+from npu_emu.ops.base import Descs, Op
+from npu_emu.ops.cutting import free_cuts
+from npu_emu.ops.lanes import addressable, device_axes_of, masked, normal_axes
+from npu_emu.slicing import Cut
+
+
+@dataclass(frozen=True)
+class SoftmaxV2(Op):
+    """exp(x - max x) / sum exp(x - max x) over `axes` together, rounded once."""
+
+    axes: Sequence[int] = (-1,)
+
+    def normalise(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return jax.nn.softmax(x, axes)
+
+    def layouts(self, x: TensorDesc) -> Descs:
+        return (addressable(x),)
+
+    def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
+        axes = device_axes_of(x.desc, normal_axes(self.axes, x.desc.rank))
+        logits = masked(numerics.widen(x.data), x.desc, -np.inf)
+        return Tensor.like(x.desc, self.normalise(logits, axes))
+
+    def cuts(self, x: TensorDesc) -> list[Cut]:
+        return free_cuts(a for a in range(x.rank) if a not in normal_axes(self.axes, x.rank))
+
+
+class LogSoftmaxV2(SoftmaxV2):
+    """The logarithm of SoftmaxV2, without its underflow."""
+
+    def normalise(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return jax.nn.log_softmax(x, axes)

@@ -1,0 +1,75 @@
+"""Checks what a caller feeds to a model against what the model declares."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from npu_emu.errors import NpuEmuError, blame, require, unknown
+from npu_emu.frontend.source import Declared
+from npu_emu.layout import Tensor, unpack
+from npu_emu.numerics.dtypes import as_dtype, held_as, is_float, is_integer
+
+
+def by_name(declared: Sequence[Declared], given: Any) -> dict[str, Any]:
+    """Inputs given as a mapping, as a sequence in the model's order, or as the only array."""
+    names = [entry.name for entry in declared]
+    if not isinstance(given, Mapping):
+        arrays = given if isinstance(given, list | tuple) else [given]
+        require(
+            len(arrays) <= len(names),
+            f"the model takes {len(names)} inputs ({', '.join(names)}), not {len(arrays)}",
+        )
+        given = dict(zip(names, arrays))
+    for name in given:
+        if name not in names:
+            raise unknown("input", name, names)
+    missing = [f"{entry.name!r} ({entry})" for entry in declared if entry.name not in given]
+    require(not missing, f"the model also needs the input {' and '.join(missing)}")
+    return {entry.name: conform("input", entry, given[entry.name]) for entry in declared}
+
+
+def conform(role: str, declared: Declared, given: Any) -> Any:
+    """`given` in the declared dtype. Floats may change width, and integers if their values fit."""
+    with blame(f"{role} {declared.name!r}"):
+        x = unpack(given) if isinstance(given, Tensor) else given
+        typed = isinstance(x, np.ndarray | np.generic | jax.Array | jax.ShapeDtypeStruct)
+        if not isinstance(x, jax.Array | jax.ShapeDtypeStruct):
+            try:
+                x = np.asarray(x)
+            except (TypeError, ValueError) as error:
+                raise NpuEmuError(f"it is not an array: {error}") from None
+        _check_shape(declared, x.shape)
+        found = as_dtype(x.dtype)
+        wanted = declared.dtype or found
+        if x.dtype == wanted:
+            return x
+        both_integers = is_integer(found) and is_integer(wanted)
+        require(
+            both_integers
+            or (is_float(wanted) and (is_float(found) or not typed))
+            or found == wanted,
+            f"it is {found}, but the model takes {declared}; convert it, with the model's "
+            "preprocessing if it has any",
+        )
+        if isinstance(x, jax.ShapeDtypeStruct):
+            return jax.ShapeDtypeStruct(x.shape, wanted)
+        if isinstance(x, jax.core.Tracer):
+            return x.astype(held_as(wanted))
+        with np.errstate(over="ignore"):
+            converted = np.asarray(x).astype(wanted)
+        require(
+            not both_integers or np.array_equal(converted, x), f"its values do not fit {wanted}"
+        )
+        return converted
+
+
+def _check_shape(declared: Declared, shape: tuple[int, ...]) -> None:
+    if declared.shape is None:
+        return
+    fits = len(shape) == len(declared.shape) and all(
+        size == dim or not isinstance(dim, int) for size, dim in zip(shape, declared.shape)
+    )
+    hint = "; add a batch axis with x[None]" if len(shape) == len(declared.shape) - 1 else ""
+    require(fits, f"it has shape {list(shape)}, but the model takes {declared}{hint}")

@@ -1,0 +1,76 @@
+"""`load`, and the checks of its options."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import onnx
+
+from npu_emu.chips import DEFAULT_SOC, Chip
+from npu_emu.errors import unknown
+from npu_emu.frontend.reading import read_model
+from npu_emu.frontend.source import OnnxGraph
+from npu_emu.lowering import Target
+from npu_emu.lowering.target import OP_TYPE_PREFIX
+from npu_emu.numerics import MixList, Numerics
+from npu_emu.ops.catalogue import op_classes
+from npu_emu.runtime.model import Model
+
+
+def load(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    soc: str | Chip = DEFAULT_SOC,
+    precision: str = "force_fp16",
+    keep_dtype: Iterable[str] = (),
+    strict: bool = False,
+    *,
+    outputs: Sequence[str] | None = None,
+    mixlist: Mapping[str, Any] | None = None,
+    weight_clip: bool = True,
+    saturate: bool | None = None,
+    hf32_conv: bool = True,
+    hf32_matmul: bool = False,
+    rotated_roi_format: Literal["NCHW", "NHWC"] | None = None,
+) -> Model:
+    """Read an ONNX model, to be emulated as `soc` runs it in the mode `precision`.
+
+    Args:
+        model: a path or an `onnx.ModelProto`.
+        soc: a --soc_version name.
+        precision: a --precision_mode or --precision_mode_v2 name, or "reference".
+        keep_dtype: node names, or "OpType::<device op>", that keep the model's dtype.
+        strict: refuse a node that ATC has no parser for, and an attribute of the wrong type.
+        outputs: end the model at these tensors, or "<node>:<index>", as --out_nodes does.
+        mixlist: the content of a --modify_mixlist file.
+        weight_clip: clamp weights to the range of the dtype that they are narrowed to.
+        saturate, hf32_conv, hf32_matmul: as for `Numerics`.
+        rotated_roi_format: the layout of RoiAlignRotatedV2's features, where six RoIs leave it open.
+    """
+    changes = MixList.from_mapping({} if mixlist is None else mixlist)
+    numerics = Numerics(
+        soc,
+        precision,
+        saturate=saturate,
+        hf32_conv=hf32_conv,
+        hf32_matmul=hf32_matmul,
+        mixlist=changes,
+    )
+    if rotated_roi_format not in (None, "NCHW", "NHWC"):
+        raise unknown("rotated_roi_format", rotated_roi_format, ["NCHW", "NHWC"])
+    source = read_model(model, strict=strict, outputs=_names(outputs) if outputs else None)
+    kept = frozenset(_names(keep_dtype))
+    _check_kept(kept, source)
+    target = Target(numerics, kept, bool(weight_clip))
+    return Model(source, target, {"rotated_roi_format": rotated_roi_format})
+
+
+def _names(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _check_kept(kept: frozenset[str], source: OnnxGraph) -> None:
+    nodes = [node for graph in source.walk() for node in graph.nodes]
+    op_types = {*op_classes(), *(node.op_type for node in nodes)}
+    known = {*(node.name for node in nodes), *(OP_TYPE_PREFIX + name for name in op_types)}
+    for name in sorted(kept - known):
+        raise unknown("node in keep_dtype", name, sorted(known))

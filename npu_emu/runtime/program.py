@@ -1,0 +1,102 @@
+"""A lowered graph, compiled in segments."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from npu_emu.graph import Graph, Value
+from npu_emu.graph.traversal import all_values
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import needs_x64, x64_scope
+from npu_emu.runtime.hoisting import Hoisted, WeightStore
+from npu_emu.runtime.interpreter import bad_index_error, run_graph
+from npu_emu.runtime.segments import anonymous, split
+
+
+def uses_x64(graph: Graph) -> bool:
+    return any(needs_x64(value.dtype) for value in all_values(graph))
+
+
+def _compiler_options() -> dict[str, Any]:
+    if jax.default_backend() == "cpu":
+        # Eigen's convolutions take half the time of those in XLA's default library.
+        return {"xla_cpu_experimental_ynn_fusion_type": ""}
+    return {}
+
+
+class _Compiled:
+    """The two jitted forms of one segment's structure, each made on first use."""
+
+    def __init__(self, graph: Graph, numerics: Numerics) -> None:
+        self.graph, self.numerics, self.x64 = graph, numerics, uses_x64(graph)
+        self.checked_steps: list[int] = []
+        self.pure = jax.jit(lambda arrays: run_graph(graph, arrays, numerics)[0])
+
+    @cached_property
+    def hoisted(self) -> Hoisted:
+        def outputs_and_faults(weights: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+            outputs, faults = run_graph(self.graph, [*inputs, *weights], self.numerics)
+            self.checked_steps = [int(node.name) for node, _ in faults]
+            return outputs + [flag for _, flag in faults]
+
+        def abstract(values: Sequence[Value]) -> list[jax.ShapeDtypeStruct]:
+            return [jax.ShapeDtypeStruct(value.desc.shape, value.dtype) for value in values]
+
+        graph = self.graph
+        return Hoisted(outputs_and_faults, abstract(graph.weights), abstract(graph.inputs))
+
+    @cached_property
+    def on_prepared(self) -> Any:
+        return jax.jit(self.hoisted.run, compiler_options=_compiler_options())
+
+
+_compile = lru_cache(maxsize=512)(_Compiled)
+
+
+class Program:
+    """Runs a lowered graph on `env`: device data by value name, to which it adds its results."""
+
+    def __init__(self, graph: Graph, numerics: Numerics, store: WeightStore | None = None) -> None:
+        self.graph, self._store = graph, store or WeightStore()
+        self._segments = [(part, _compile(anonymous(part), numerics)) for part in split(graph)]
+        self._prepared: dict[int, list[Array]] = {}
+        results = {value.name for value in (*graph.inputs, *graph.outputs, *graph.carried)}
+        last = {v.name: at for at, (part, _) in enumerate(self._segments) for v in part.inputs}
+        self._dying = [
+            [v.name for v in part.inputs if last[v.name] == at and v.name not in results]
+            for at, (part, _) in enumerate(self._segments)
+        ]
+
+    def run(self, env: dict[str, Any]) -> None:
+        """With the graph's own weights, prepared once. Raises on an index out of range."""
+        faults = []
+        for at, (part, compiled) in enumerate(self._segments):
+            with x64_scope(compiled.x64):
+                if at not in self._prepared:
+                    weights = [self.graph.arrays[value.name] for value in part.weights]
+                    self._prepared[at] = compiled.hoisted.prepare(weights, self._store)
+                inputs = [env[value.name] for value in part.inputs]
+                results = compiled.on_prepared(self._prepared[at], inputs)
+            faults += zip(
+                (part.steps[i] for i in compiled.checked_steps), results[len(part.outputs) :]
+            )
+            self._advance(env, at, results)
+        for node, flag in faults:
+            if np.asarray(flag):
+                raise bad_index_error(node)
+
+    def apply(self, env: dict[str, Any], params: Mapping[str, Any]) -> None:
+        """As a pure function, with `params` in place of the weights of those names."""
+        weights = {**self.graph.arrays, **params}
+        for at, (part, compiled) in enumerate(self._segments):
+            arrays = [env[value.name] for value in part.inputs]
+            self._advance(env, at, compiled.pure(arrays + [weights[v.name] for v in part.weights]))
+
+    def _advance(self, env: dict[str, Any], at: int, results: Sequence[Array]) -> None:
+        env |= zip((value.name for value in self._segments[at][0].outputs), results)
+        for name in self._dying[at]:
+            del env[name]
