@@ -56,7 +56,7 @@ def snap_to_grid(x: Array, dtype: np.dtype) -> Array:
     return jnp.where(jnp.abs(x) < float(info.tiny), jnp.rint(x / spacing) * spacing, normal)
 
 
-snap_to_grid.defjvps(lambda dtype, tangent, result, x: tangent)
+snap_to_grid.defjvp(lambda dtype, x, tangent: (snap_to_grid(x[0], dtype), tangent[0]))
 
 
 def _saturate(x: Array, dtype: np.dtype) -> Array:
