@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from npu_emu import limits
 from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require, unknown
+from npu_emu.frontend.ends import cast_outputs, cut_at
 from npu_emu.frontend.normalise import normalise, read_proto
 from npu_emu.frontend.signatures import Parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode, describe_node
@@ -44,11 +45,14 @@ def read_model(
     *,
     strict: bool = False,
     outputs: Sequence[str] | None = None,
+    output_dtype: Any = None,
 ) -> OnnxGraph:
     """Read a model, ending at `outputs` (tensor names or "node:index") if those are given."""
     graph = normalise(read_proto(model)).graph
     if outputs is not None:
-        _cut_at(graph, outputs)
+        cut_at(graph, outputs)
+    if output_dtype is not None:
+        cast_outputs(graph, output_dtype)
     require(len(graph.outputs), "the graph has no outputs")
     reader = _Reader(None if isinstance(model, onnx.ModelProto) else Path(model).parent, strict)
     source = reader.graph(graph, depth=0)
@@ -63,17 +67,6 @@ def read_model(
             f"input {value.name!r} is {value.type}, and only numeric tensors can be fed",
         )
     return source
-
-
-def _cut_at(graph: ir.Graph, outputs: Sequence[str]) -> None:
-    values = {f"{node.name}:{i}": value for node in graph for i, value in enumerate(node.outputs)}
-    values |= {value.name: value for node in graph for value in node.outputs if value.name}
-    for name in outputs:
-        if name not in values:
-            raise unknown("tensor or node output", name, values)
-    graph.outputs.clear()
-    graph.outputs.extend(values[name] for name in dict.fromkeys(outputs))
-    ir.passes.common.RemoveUnusedNodesPass()(ir.Model(graph, ir_version=onnx.IR_VERSION))
 
 
 @cache

@@ -40,7 +40,7 @@ class WeightStore:
 
 
 class Hoisted:
-    """`function(weights, inputs)`, which gives a list of arrays, as `run(prepare(weights), inputs)`."""
+    """`function(weights, inputs)`, a list of arrays, as `run(prepare(weights), inputs)`."""
 
     def __init__(
         self, function: Callable[..., list[Array]], weights: Sequence[Any], inputs: Sequence[Any]
@@ -105,7 +105,7 @@ class Hoisted:
         return slot
 
     def _find_storable(self) -> set[int]:
-        """The slots that weights alone decide, less broadcasts: those fuse for free at each call."""
+        """The slots that weights alone decide, less broadcasts: those fuse for free in a call."""
         storable, from_weights = set(self._weights), set(self._weights)
         fixed = from_weights | self._constants.keys()
         for equation in self._equations:

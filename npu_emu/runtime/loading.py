@@ -25,6 +25,7 @@ def load(
     strict: bool = False,
     *,
     outputs: Sequence[str] | None = None,
+    output_dtype: Any = None,
     mixlist: Mapping[str, Any] | None = None,
     weight_clip: bool = True,
     saturate: bool | None = None,
@@ -41,10 +42,11 @@ def load(
         keep_dtype: node names, or "OpType::<device op>", that keep the model's dtype.
         strict: refuse a node that ATC has no parser for, and an attribute of the wrong type.
         outputs: end the model at these tensors, or "<node>:<index>", as --out_nodes does.
+        output_dtype: a dtype for all float outputs, or dtypes by output, as --output_type gives.
         mixlist: the content of a --modify_mixlist file.
         weight_clip: clamp weights to the range of the dtype that they are narrowed to.
         saturate, hf32_conv, hf32_matmul: as for `Numerics`.
-        rotated_roi_format: the layout of RoiAlignRotatedV2's features, where six RoIs leave it open.
+        rotated_roi_format: the layout of RoiAlignRotatedV2's features, if six RoIs leave it open.
     """
     changes = MixList.from_mapping({} if mixlist is None else mixlist)
     numerics = Numerics(
@@ -57,7 +59,8 @@ def load(
     )
     if rotated_roi_format not in (None, "NCHW", "NHWC"):
         raise unknown("rotated_roi_format", rotated_roi_format, ["NCHW", "NHWC"])
-    source = read_model(model, strict=strict, outputs=_names(outputs) if outputs else None)
+    ends = _names(outputs) if outputs else None
+    source = read_model(model, strict=strict, outputs=ends, output_dtype=output_dtype)
     kept = frozenset(_names(keep_dtype))
     _check_kept(kept, source)
     target = Target(numerics, kept, bool(weight_clip))

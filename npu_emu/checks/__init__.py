@@ -1,0 +1,1 @@
+"""Checks, each with its report."""

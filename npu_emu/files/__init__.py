@@ -1,0 +1,1 @@
+"""Tensors in files: NumPy and ONNX files, raw device data, and device dumps."""

@@ -1,0 +1,51 @@
+"""Changes to where and how a model ends, as by ATC's --out_nodes and --output_type."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from npu_emu.errors import require, unknown
+from npu_emu.numerics.dtypes import as_dtype
+
+
+def cut_at(graph: ir.Graph, outputs: Sequence[str]) -> None:
+    """End `graph` at these tensors or node outputs, and drop the nodes that they do not need."""
+    values = _tensors(graph)
+    ends = dict.fromkeys(_find(name, values) for name in outputs)
+    graph.outputs.clear()
+    graph.outputs.extend(ends)
+    ir.passes.common.RemoveUnusedNodesPass()(ir.Model(graph, ir_version=onnx.IR_VERSION))
+
+
+def cast_outputs(graph: ir.Graph, dtypes: Any) -> None:
+    """`dtypes` is one dtype for all that are not declared as integers, or dtypes by output."""
+    if isinstance(dtypes, Mapping):
+        values = _tensors(graph)
+        wanted = {_find(name, values): dtype for name, dtype in dtypes.items()}
+    else:
+        wanted = {v: dtypes for v in graph.outputs if not v.dtype or v.dtype.is_floating_point()}
+    for value, dtype in wanted.items():
+        require(
+            value in graph.outputs, f"{value.name!r} is not an output, so it has no output type"
+        )
+        require(value.producer(), f"output {value.name!r} is not computed, so its type stays")
+        to = {"to": int(ir.DataType.from_numpy(as_dtype(dtype)))}
+        cast = ir.node("Cast", [value], to, version=onnx.defs.onnx_opset_version())
+        cast.name, cast.outputs[0].name = f"{value.name}/output_type", value.name
+        value.name = f"{value.name}/before_output_type"
+        graph.append(cast)
+        graph.outputs[graph.outputs.index(value)] = cast.outputs[0]
+
+
+def _tensors(graph: ir.Graph) -> dict[str, ir.Value]:
+    values = {f"{node.name}:{i}": value for node in graph for i, value in enumerate(node.outputs)}
+    values |= {value.name: value for node in graph for value in node.outputs if value.name}
+    return {name: value for name, value in values.items() if value.name}
+
+
+def _find(name: str, values: Mapping[str, ir.Value]) -> ir.Value:
+    if name not in values:
+        raise unknown("tensor or node output", name, values)
+    return values[name]

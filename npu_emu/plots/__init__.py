@@ -1,0 +1,1 @@
+"""Pictures. Each function gives a matplotlib Figure; they need the `plots` extra."""

@@ -1,0 +1,36 @@
+"""What all pictures share."""
+
+import io
+from typing import Any
+
+from npu_emu.errors import NpuEmuError
+
+try:
+    from matplotlib.figure import Figure
+except ImportError:
+    raise NpuEmuError("pictures need matplotlib: pip install 'npu-emu[plots]'") from None
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+SKY, PURPLE, YELLOW, GREY = "#56b4e9", "#cc79a7", "#f0e442", "#bbbbbb"
+PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW)
+
+
+class Picture(Figure):
+    """A Figure that shows in a notebook by itself, without pyplot and its global state."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def subplots(rows: int = 1, columns: int = 1, *, size: tuple[float, float], **options: Any) -> Any:
+    """(figure, axes), as from `pyplot.subplots`."""
+    figure = Picture(figsize=size, dpi=100, layout="constrained")
+    return figure, figure.subplots(rows, columns, **options)
+
+
+def literal(name: str) -> str:
+    """A user's name as a label: matplotlib would read $...$ as mathematics."""
+    return name.replace("$", r"\$")
