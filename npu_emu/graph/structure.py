@@ -65,7 +65,10 @@ class Scan:
 
 @dataclass(frozen=True)
 class While:
-    """Runs `body` on `carried` states, and what it captures, while the first state is true."""
+    """Runs `body` on `carried` states, and what it captures, until it ends.
+
+    The first three states are the trips so far, the most trips, and whether to go on.
+    """
 
     body: "Graph"
     carried: int

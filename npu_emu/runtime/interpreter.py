@@ -88,9 +88,12 @@ def _control(op: Control, arrays: list[Array], numerics: Numerics) -> tuple[list
             branches = (functools.partial(run, graph, ()) for graph in (then, otherwise))
             return lax.cond(operands[0].reshape(()), *branches, no_fault)
         case While(body):
-            return lax.while_loop(
-                lambda state: state[0][0], lambda state: run(body, *state), (operands, no_fault)
-            )
+
+            def goes_on(state: tuple[list[Array], Array]) -> Array:
+                trips, limit, condition = state[0][:3]
+                return condition & (trips < limit)
+
+            return lax.while_loop(goes_on, lambda state: run(body, *state), (operands, no_fault))
         case Scan(body, length, carried):
 
             def step(

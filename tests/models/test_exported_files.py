@@ -1,0 +1,69 @@
+"""Small files from other projects' test suites."""
+
+import numpy as np
+import onnx
+import pytest
+
+import npu_emu as npu
+from npu_emu.files.inputs import random_sample
+from tests.support.oracle import assert_close, assert_matches_onnxruntime
+
+RUN_BY_ONNXRUNTIME = [
+    "migraphx/external_data_test",
+    "migraphx/mnist-8",
+    "migraphx/nms_test",
+    "migraphx/roialign_default_test",
+    "migraphx/spacetodepth_simple_test",
+    "migraphx/spacetodepth_test",
+    "polygraphy/empty_tensor_expand",
+    "polygraphy/inp_dim_val_not_set",
+    "polygraphy/loop",
+    "polygraphy/nonzero",
+    "polygraphy/qdq_conv",
+    "polygraphy/residual_block",
+    "polygraphy/roialign",
+    "polygraphy/scan",
+    "polygraphy/unsorted",
+]
+
+
+def sample_for(path):
+    return random_sample(npu.load(path)._source.inputs, seed=1)
+
+
+@pytest.mark.parametrize("name", RUN_BY_ONNXRUNTIME)
+def test_matches_onnxruntime(test_data, name):
+    path = test_data / f"models/{name}.onnx"
+    assert_matches_onnxruntime(path, sample_for(path), tolerance=1e-4)
+
+
+def test_bf16_matmul(test_data):
+    path = test_data / "models/polygraphy/matmul.bf16.onnx"
+    graph, inputs = onnx.load(path).graph, sample_for(path)
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    a, b = ((inputs | stored)[name] for name in graph.node[0].input)
+    [actual] = npu.load(path, precision="reference")(inputs).values()
+    assert_close(actual, (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype), 2**-8)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "migraphx/spacetodepth_invalid_blocksize_test",
+        "migraphx/spacetodepth_nondivisibility_test",
+        "polygraphy/custom_op_node",
+    ],
+)
+def test_refused(test_data, name):
+    path = test_data / f"models/{name}.onnx"
+    with pytest.raises(npu.NpuEmuError):
+        npu.load(path)(sample_for(path))
+
+
+def test_all_unsupported_kinds_are_named_at_once(test_data):
+    path = test_data / "models/tiny_gpt2/past.onnx"
+    kinds = {node.op_type for node in onnx.load(path).graph.node if node.domain == "com.microsoft"}
+    with pytest.raises(npu.NpuEmuError) as refusal:
+        npu.load(path)
+    assert len(kinds) == 4
+    assert all(f"com.microsoft::{kind} x" in str(refusal.value) for kind in kinds)
