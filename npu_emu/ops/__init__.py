@@ -6,17 +6,23 @@ from npu_emu.ops.conversion import Cast, TransData
 from npu_emu.ops.cube.convolution import Conv2D, Conv3D
 from npu_emu.ops.cube.matmul import BatchMatMulV2, MatMulV2
 from npu_emu.ops.cube.transposed import Conv2DBackpropFilter, Conv2DBackpropInput, Conv2DTranspose
+from npu_emu.ops.detection.boxes import BoundingBoxDecode, BoundingBoxEncode, YoloxBoundingBoxDecode
+from npu_emu.ops.detection.psroi import PSROIPoolingGradV2D, PSROIPoolingV2
+from npu_emu.ops.detection.rotated import RoiAlignRotatedGradV2, RoiAlignRotatedV2
 from npu_emu.ops.elementwise import Add, Exp, Mul, RealDiv, Relu, Sub
 from npu_emu.ops.movement import ConcatD, Reshape, Transpose
 from npu_emu.ops.normalisation import LayerNorm
 from npu_emu.ops.pooling import AvgPoolV2, MaxPoolV3
 from npu_emu.ops.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
 from npu_emu.ops.softmax import SoftmaxV2
+from npu_emu.ops.space_depth import DepthToSpace, SpaceToDepth
 
 __all__ = [
     "Add",
     "AvgPoolV2",
     "BatchMatMulV2",
+    "BoundingBoxDecode",
+    "BoundingBoxEncode",
     "Cast",
     "ConcatD",
     "Conv2D",
@@ -24,6 +30,7 @@ __all__ = [
     "Conv2DBackpropInput",
     "Conv2DTranspose",
     "Conv3D",
+    "DepthToSpace",
     "Elementwise",
     "Exp",
     "LayerNorm",
@@ -31,6 +38,8 @@ __all__ = [
     "MaxPoolV3",
     "Mul",
     "Op",
+    "PSROIPoolingGradV2D",
+    "PSROIPoolingV2",
     "RealDiv",
     "ReduceMax",
     "ReduceMean",
@@ -38,8 +47,12 @@ __all__ = [
     "ReduceSum",
     "Relu",
     "Reshape",
+    "RoiAlignRotatedGradV2",
+    "RoiAlignRotatedV2",
     "SoftmaxV2",
+    "SpaceToDepth",
     "Sub",
     "TransData",
     "Transpose",
+    "YoloxBoundingBoxDecode",
 ]

@@ -1,0 +1,199 @@
+"""Where a RoI reads: a grid of bilinear samples in each bin, or a block of whole pixels."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from npu_emu.errors import require
+from npu_emu.numerics import exact
+from npu_emu.ops.detection.bilinear import Map, corners
+from npu_emu.ops.detection.taps import NOTHING
+
+MOST_SAMPLES = 1024
+_SAMPLES_PER_STEP = 4
+_PIXELS_PER_STEP = 8
+
+
+def check_grid(pooled_height: int, pooled_width: int, samples: int = 0) -> None:
+    require(
+        all(isinstance(size, int) and size > 0 for size in (pooled_height, pooled_width)),
+        f"the pooled size takes positive integers, not {pooled_height} x {pooled_width}",
+    )
+    require(
+        isinstance(samples, int) and samples <= MOST_SAMPLES,
+        f"the samples per side of a bin are an integer up to {MOST_SAMPLES}, not {samples}",
+    )
+
+
+def find_image(index: Array, images: int, *coordinates: Array) -> tuple[Array, Array]:
+    """The image of each RoI as int32, and whether that exists and the RoI is finite."""
+    usable = (index > -1) & (index < images) & jnp.isfinite(jnp.stack(coordinates)).all(0)
+    return jnp.where(usable, index, 0).astype(jnp.int32), usable
+
+
+class Side(NamedTuple):
+    """One axis of each RoI, in its own frame: sample p of bin k lies at
+    start + k * bin + (p + 0.5) * bin / samples.
+
+    Of the samples of bin k, only `visited` from `first[k]` on can touch the map. They are
+    counted in floats, because a RoI may be of any size.
+    """
+
+    start: Array
+    bin: Array
+    samples: Array
+    first: Array
+    visited: Array
+
+    @classmethod
+    def of(
+        cls, start: Array, bin: Array, bins: int, ratio: int, middle: Array, reach: Array
+    ) -> Self:
+        """`ratio` samples in a bin, or one per pixel; the map lies within `reach` of `middle`."""
+        if ratio > 0:
+            samples = jnp.full_like(bin, ratio)
+            return cls(start, bin, samples, jnp.zeros((len(bin), bins), bin.dtype), samples)
+        samples = jnp.maximum(jnp.ceil(bin), 0)
+        spacing = jnp.where(samples > 1, bin / samples, 1)
+        visited = jnp.minimum(samples, jnp.ceil(2 * reach / spacing) + 4)
+        ahead = (middle - reach - start)[:, None] - _indices(bins, bin) * bin[:, None]
+        first = jnp.clip(jnp.floor(ahead / spacing[:, None]) - 2, 0, (samples - visited)[:, None])
+        return cls(start, bin, samples, first, visited)
+
+    def positions(self, visits: Array) -> Array:
+        """For one RoI: where the samples number `visits` (K,) of all its bins lie, (K, bins)."""
+        index = self.first[None] + visits.astype(self.bin.dtype)[:, None]
+        edges = self.start + exact.multiply(self.bin, _indices(len(self.first), self.bin))
+        return edges + exact.divide((index + 0.5) * self.bin, self.samples)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SampleGrid:
+    """The taps of RoIAlign. The RoI's frame has its origin at (y, x), and is turned by an angle."""
+
+    map: Map
+    y: Array
+    x: Array
+    cos: Array
+    sin: Array
+    down: Side
+    across: Side
+    total: Array
+    ratio: int = field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls,
+        map: Map,
+        usable: Array,
+        starts: tuple[Array, Array],
+        bin_sizes: tuple[Array, Array],
+        pooled: tuple[int, int],
+        ratio: int,
+        frame: tuple[Array, Array, Array] | None = None,
+    ) -> Self:
+        """Pairs are (down, across). `frame` is (y, x, angle); by default it is the map's own."""
+        y, x, angle = frame or (jnp.zeros_like(starts[0]),) * 3
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        map = Map(*(jnp.broadcast_to(jnp.asarray(part, jnp.int32), y.shape) for part in map))
+        height, width = (jnp.asarray(length, y.dtype) for length in map[1:])
+        to_y, to_x = (height - 1) / 2 - y, (width - 1) / 2 - x
+        middles = to_x * sin + to_y * cos, to_x * cos - to_y * sin
+        reaches = [
+            (jnp.abs(cos) * (along + 1) + jnp.abs(sin) * (other + 1)) / 2
+            for along, other in ((height, width), (width, height))
+        ]
+        down, across = [
+            Side.of(*side) for side in zip(starts, bin_sizes, pooled, [ratio] * 2, middles, reaches)
+        ]
+        usable &= jnp.isfinite(down.bin) & jnp.isfinite(across.bin)
+        total = jnp.where(usable, down.visited * across.visited, 0).astype(jnp.int32)
+        return cls(map, y, x, cos, sin, down, across, total, ratio)
+
+    @property
+    def bins(self) -> int:
+        return self.down.first.shape[-1] * self.across.first.shape[-1]
+
+    @property
+    def per_step(self) -> int:
+        return 1 if self.ratio == 1 else _SAMPLES_PER_STEP
+
+    @property
+    def steps(self) -> Array | int:
+        return -(-(self.ratio**2 if self.ratio > 0 else self.total) // self.per_step)
+
+    @property
+    def counts(self) -> Array:
+        samples = jnp.where(self.total > 0, self.down.samples * self.across.samples, 1)
+        return jnp.full(self.bins, samples)
+
+    def points(self, visits: Array) -> tuple[Array, Array]:
+        """For one RoI: (y, x) on the map of the samples number `visits` (K,), each (K, bins)."""
+        p, q = jnp.divmod(visits, jnp.maximum(self.across.visited.astype(jnp.int32), 1))
+        v, u = self.down.positions(p)[:, :, None], self.across.positions(q)[:, None, :]
+        y, x = self.y - u * self.sin + v * self.cos, self.x + u * self.cos + v * self.sin
+        return y.reshape(-1, self.bins), x.reshape(-1, self.bins)
+
+    def at(self, step: Array) -> tuple[Array, Array]:
+        visits = step * self.per_step + jnp.arange(self.per_step, dtype=jnp.int32)
+        rows, weights = corners(self.map, *self.points(visits), "clamp")
+        rows = jnp.where((visits < self.total)[None, :, None], rows, NOTHING)
+        return rows.reshape(-1, self.bins), weights.reshape(-1, self.bins)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PixelBlocks:
+    """Taps that read each pixel of a bin once. All are int32, (RoIs, bins).
+
+    A bin has `height` by `width` pixels, and the first is row `corner` of the table. The next
+    pixel down, and the next across, are `pitches` rows further.
+    """
+
+    corner: Array
+    height: Array
+    width: Array
+    pitches: tuple[int, int] = field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls,
+        start: Array,
+        rows: tuple[Array, Array],
+        columns: tuple[Array, Array],
+        pitches: tuple[int, int],
+    ) -> Self:
+        """`rows` (RoIs, ph) and `columns` (RoIs, pw) are (first, end) on the map that begins at
+        `start`, which broadcasts to (RoIs, ph, pw)."""
+        (top, bottom), (left, right) = (e[:, :, None] for e in rows), (e[:, None] for e in columns)
+        corner = start + top * pitches[0] + left * pitches[1]
+        parts = jnp.broadcast_arrays(corner, (bottom - top).clip(0), (right - left).clip(0))
+        corner, height, width = (jax.lax.collapse(part, 1) for part in parts)
+        return cls(corner, height, width, pitches)
+
+    @property
+    def bins(self) -> int:
+        return self.corner.shape[-1]
+
+    @property
+    def steps(self) -> Array:
+        return -(-(self.height * self.width).max() // _PIXELS_PER_STEP)
+
+    @property
+    def counts(self) -> Array:
+        return jnp.maximum(self.height * self.width, 1)
+
+    def at(self, step: Array) -> tuple[Array, Array]:
+        pixels = step * _PIXELS_PER_STEP + jnp.arange(_PIXELS_PER_STEP, dtype=jnp.int32)
+        down, across = jnp.divmod(pixels[:, None], jnp.maximum(self.width, 1)[None])
+        rows = self.corner[None] + down * self.pitches[0] + across * self.pitches[1]
+        inside = pixels[:, None] < (self.height * self.width)[None]
+        return jnp.where(inside, rows, NOTHING), jnp.ones(rows.shape, jnp.float32)
+
+
+def _indices(count: int, like: Array) -> Array:
+    return jnp.arange(count, dtype=like.dtype).reshape((1,) * like.ndim + (count,))

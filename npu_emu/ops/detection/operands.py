@@ -1,0 +1,44 @@
+"""How the detection operators take their operands."""
+
+from collections.abc import Collection
+
+import numpy as np
+from jax import Array, lax
+
+from npu_emu.chips import Chip
+from npu_emu.errors import require
+from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_float
+from npu_emu.ops.base import Op
+from npu_emu.ops.images import as_image, channels_last
+
+
+class Detection(Op):
+    """An operator that has fp16 and fp32 kernels, and none for bf16."""
+
+    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
+        return FLOAT16, FLOAT32
+
+
+def require_floats(**operands: Array) -> None:
+    for name, x in operands.items():
+        require(is_float(x.dtype), f"{name} must hold floats, not {x.dtype}")
+
+
+def as_features(desc: TensorDesc, data_format: str = "NCHW") -> TensorDesc:
+    """A batch of two-dimensional maps, in NC1HWC0."""
+    require(desc.rank == 4, f"it takes a tensor in {data_format}, not shape {desc.origin_shape}")
+    return as_image(desc, data_format)
+
+
+def pixels_of(features: Tensor, numerics: Numerics) -> Array:
+    """NC1HWC0 features, widened, as (N, H, W, C)."""
+    require_floats(features=features.data)
+    return channels_last(numerics.widen(features.data), features.desc)
+
+
+def as_table(pixels: Array) -> Array:
+    """(..., C) as one row for each pixel."""
+    require(0 not in pixels.shape[:-1], "the feature map has no pixels")
+    return lax.collapse(pixels, 0, pixels.ndim - 1)

@@ -1,0 +1,133 @@
+"""The loops that every RoI operator runs: pool rows of a table into bins, and spread them back.
+
+A table holds one pixel in each row. The loops visit one RoI at a time, for as many steps as that
+RoI needs, so a huge one costs the others nothing and a pixel reaches only the bins that read it.
+"""
+
+import functools
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from npu_emu.numerics import exact
+
+State = TypeVar("State")
+
+NOTHING = -1
+"""The row of a tap that reads no pixel."""
+
+
+class Taps(Protocol):
+    """Which rows the bins read. A pytree with the RoIs on axis 0; the members speak of one RoI."""
+
+    @property
+    def bins(self) -> int: ...
+
+    @property
+    def steps(self) -> Array | int:
+        """An int where all RoIs take the same number."""
+
+    @property
+    def counts(self) -> Array:
+        """What the sum of each bin is divided by, (bins,)."""
+
+    def at(self, step: Array) -> tuple[Array, Array]:
+        """The rows and weights of one step, each (taps, bins)."""
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def pool(table: Array, taps: Taps, length: int) -> Array:
+    """table (length, C) gives (RoIs, bins, C): the weighted sum of each bin over its count."""
+    padded = _after_zeros(table)
+
+    def pool_one(roi: Taps) -> Array:
+        def add(step: Array, total: Array) -> Array:
+            terms = (_weighted(padded, *tap) for tap in zip(*roi.at(step)))
+            return functools.reduce(jnp.add, terms, total)
+
+        zeros = jnp.zeros((roi.bins, table.shape[1]), table.dtype)
+        return _mean(_repeat(roi.steps, add, zeros), roi)
+
+    return jax.vmap(pool_one)(taps) if _is_one(taps.steps) else lax.map(pool_one, taps)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def spread(dy: Array, taps: Taps, length: int) -> Array:
+    """The transpose of `pool`: dy (RoIs, bins, C) gives a table (length, C)."""
+
+    def spread_one(table: Array, item: tuple[Array, Taps]) -> tuple[Array, None]:
+        share, roi = _mean(*item), item[1]
+
+        def add(step: Array, table: Array) -> Array:
+            rows, weights = roi.at(step)
+            updates = weights.astype(dy.dtype)[..., None] * share[None]
+            return table.at[rows].add(updates, mode="drop", wrap_negative_indices=False)
+
+        return _repeat(roi.steps, add, table), None
+
+    return lax.scan(spread_one, jnp.zeros((length, dy.shape[-1]), dy.dtype), (dy, taps))[0]
+
+
+pool.defvjp(
+    lambda table, taps, length: (pool(table, taps, length), taps),
+    lambda length, taps, dy: (spread(dy, taps, length), None),
+)
+spread.defvjp(
+    lambda dy, taps, length: (spread(dy, taps, length), taps),
+    lambda length, taps, table: (pool(table, taps, length), None),
+)
+
+
+def pool_largest(table: Array, taps: Taps) -> Array:
+    """table (length, C) gives (RoIs, bins, C): the largest weighted tap of each bin, or 0.
+
+    The loop only finds the winners. Reading them afterwards is what gets differentiated.
+    """
+    padded = _after_zeros(table)
+    frozen = lax.stop_gradient(padded)
+    Best = tuple[Array, Array, Array]
+
+    def winners(roi: Taps) -> tuple[Array, Array]:
+        def challenge(step: Array, best: Best) -> Best:
+            for rows, weights in zip(*roi.at(step)):
+                seen = _weighted(frozen, rows, weights)
+                wins = (rows != NOTHING)[:, None] & ((seen > best[0]) | jnp.isnan(seen))
+                rival = seen, rows[:, None], weights.astype(table.dtype)[:, None]
+                best = jax.tree.map(partial(jnp.where, wins), rival, best)
+            return best
+
+        zeros = jnp.zeros((roi.bins, table.shape[1]), table.dtype)
+        start = zeros - jnp.inf, jnp.full(zeros.shape, NOTHING, jnp.int32), zeros
+        return _repeat(roi.steps, challenge, start)[1:]
+
+    rows, weights = lax.map(winners, taps)
+    channels = lax.broadcasted_iota(jnp.int32, rows.shape, 2)
+    return padded[rows - NOTHING, channels] * weights
+
+
+def _after_zeros(table: Array) -> Array:
+    """With a first row for NOTHING to read. Masking each tap would double the time."""
+    return jnp.pad(table, ((1, 0), (0, 0)))
+
+
+def _weighted(padded: Array, rows: Array, weights: Array) -> Array:
+    pixels = padded.at[rows - NOTHING].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return pixels * weights.astype(padded.dtype)[:, None]
+
+
+def _is_one(steps: Array | int) -> bool:
+    return isinstance(steps, int) and steps == 1
+
+
+def _repeat(steps: Array | int, body: Callable[[Array, State], State], state: State) -> State:
+    if _is_one(steps):
+        return body(jnp.int32(0), state)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(steps), body, state)
+
+
+def _mean(total: Array, roi: Taps) -> Array:
+    return exact.divide(total, roi.counts.astype(total.dtype)[:, None])
