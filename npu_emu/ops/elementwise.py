@@ -1,7 +1,7 @@
-"""Elementwise arithmetic and activations."""
+"""Elementwise arithmetic, comparisons, logic, and the activations that have no attributes."""
 
 import functools
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -18,30 +18,92 @@ def _divide(x: Array, y: Array) -> Array:
     return exact.divide(x, y) if is_float(x.dtype) else lax.div(*jnp.broadcast_arrays(x, y))
 
 
+def _fold(combine: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+    return lambda *operands: functools.reduce(combine, operands)
+
+
+def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    """x keeps the whole gradient on a bound, which jnp.clip would halve."""
+    x = x if low is None else jnp.where(x < low, low, x)
+    return x if high is None else jnp.where(x > high, high, x)
+
+
 Add = elementwise("Add", jnp.add)
 Sub = elementwise("Sub", jnp.subtract)
 Mul = elementwise("Mul", jnp.multiply)
 RealDiv = elementwise("RealDiv", _divide)
-AddN = elementwise("AddN", lambda *terms: functools.reduce(jnp.add, terms))
+Mod = elementwise("Mod", jnp.fmod)
+FloorMod = elementwise("FloorMod", jnp.mod)
+AddN = elementwise("AddN", _fold(jnp.add))
+MeanN = elementwise("MeanN", lambda *terms: exact.divide(_fold(jnp.add)(*terms), len(terms)))
+Maximum = elementwise("Maximum", _fold(jnp.maximum))
+Minimum = elementwise("Minimum", _fold(jnp.minimum))
+ClipByValue = elementwise("ClipByValue", _clip)
+SelectV2 = elementwise("SelectV2", lambda condition, x, y: jnp.where(condition, x, y))
+
+Abs = elementwise("Abs", jnp.abs)
+Neg = elementwise("Neg", jnp.negative)
+Sign = elementwise("Sign", jnp.sign)
+Ceil = elementwise("Ceil", jnp.ceil)
+Floor = elementwise("Floor", jnp.floor)
+Round = elementwise("Round", jnp.round)
+Reciprocal = elementwise("Reciprocal", jnp.reciprocal)
 Sqrt = elementwise("Sqrt", jnp.sqrt)
 Exp = elementwise("Exp", jnp.exp)
+Expm1 = elementwise("Expm1", jnp.expm1)
 Log = elementwise("Log", jnp.log)
+Log1p = elementwise("Log1p", jnp.log1p)
 Erf = elementwise("Erf", lax.erf)
+
+Sin = elementwise("Sin", jnp.sin)
+Cos = elementwise("Cos", jnp.cos)
+Tan = elementwise("Tan", jnp.tan)
+Asin = elementwise("Asin", jnp.arcsin)
+Acos = elementwise("Acos", jnp.arccos)
+Atan = elementwise("Atan", jnp.arctan)
+Sinh = elementwise("Sinh", jnp.sinh)
+Cosh = elementwise("Cosh", jnp.cosh)
 Tanh = elementwise("Tanh", jnp.tanh)
-Sigmoid = elementwise("Sigmoid", jax.nn.sigmoid)
+Asinh = elementwise("Asinh", jnp.arcsinh)
+Acosh = elementwise("Acosh", jnp.arccosh)
+Atanh = elementwise("Atanh", jnp.arctanh)
+
 Relu = elementwise("Relu", jax.nn.relu)
+PRelu = elementwise("PRelu", lambda x, slope: jnp.where(x > 0, x, slope * x))
+Sigmoid = elementwise("Sigmoid", jax.nn.sigmoid)
+Softplus = elementwise("Softplus", jax.nn.softplus)
+Softsign = elementwise("Softsign", jax.nn.soft_sign)
+HardSwish = elementwise("HardSwish", jax.nn.hard_swish)
+Mish = elementwise("Mish", jax.nn.mish)
+
+Equal = elementwise("Equal", jnp.equal)
+Less = elementwise("Less", jnp.less)
+LessEqual = elementwise("LessEqual", jnp.less_equal)
+Greater = elementwise("Greater", jnp.greater)
+GreaterEqual = elementwise("GreaterEqual", jnp.greater_equal)
+IsNan = elementwise("IsNan", jnp.isnan)
+LogicalNot = elementwise("LogicalNot", jnp.logical_not)
+LogicalAnd = elementwise("LogicalAnd", jnp.logical_and)
+LogicalOr = elementwise("LogicalOr", jnp.logical_or)
+LogicalXor = elementwise("LogicalXor", jnp.logical_xor)
+
+Invert = elementwise("Invert", jnp.invert)
+BitwiseAnd = elementwise("BitwiseAnd", jnp.bitwise_and)
+BitwiseOr = elementwise("BitwiseOr", jnp.bitwise_or)
+BitwiseXor = elementwise("BitwiseXor", jnp.bitwise_xor)
+LeftShift = elementwise("LeftShift", jnp.left_shift)
+RightShift = elementwise("RightShift", jnp.right_shift)
 
 
 @dataclass(frozen=True)
-class Gelu(Elementwise):
-    """x * Phi(x), or its tanh approximation."""
+class IsInf(Elementwise):
+    """Whether x is an infinity of a sign that is asked for."""
 
-    approximate: bool = False
+    detect_negative: bool = True
+    detect_positive: bool = True
 
     def compute(self, x: Array) -> Array:
-        if self.approximate:
-            return jax.nn.gelu(x, approximate=True)
-        return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
+        return jnp.isinf(x) & jnp.where(x < 0, self.detect_negative, self.detect_positive)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,24 @@
 """Operators that take indices as data."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics.dtypes import is_integer
+from npu_emu.ops.base import Op
+from npu_emu.ops.cutting import free_cuts
 from npu_emu.ops.lanes import normal_axis
 from npu_emu.ops.movement import Movement
 from npu_emu.slicing import AxisType, Cut
+
+Reduction = Literal["none", "add", "mul", "max", "min"]
 
 
 def out_of_range(indices: Array, extent: int) -> Array:
@@ -47,3 +55,120 @@ class GatherV2(Movement):
             Cut(AxisType.ELEMENTWISE, {index: (source,)}, {0: (result,)})
             for result, (index, source) in enumerate(sources)
         ]
+
+
+def _element_coordinates(shape: Sequence[int], indices: Array, axis: int) -> tuple[Array, ...]:
+    """The place of each index in `indices`, with that index on `axis`."""
+    axis = normal_axis(axis, len(shape))
+    require(
+        indices.ndim == len(shape)
+        and all(n <= size for a, (n, size) in enumerate(zip(indices.shape, shape)) if a != axis),
+        f"indices of shape {indices.shape} do not fit data of shape {tuple(shape)}",
+    )
+    grid = jnp.indices(indices.shape, np.int32, sparse=True)
+    return *grid[:axis], in_range(indices, shape[axis]), *grid[axis + 1 :]
+
+
+def _tuple_coordinates(shape: Sequence[int], indices: Array, batch: int = 0) -> tuple[Array, ...]:
+    """The place on `batch` leading axes, and then the tuples on the last axis of `indices`."""
+    require(
+        0 <= batch < indices.ndim
+        and indices.shape[-1] <= len(shape) - batch
+        and all(size in (1, n) or n == 1 for size, n in zip(shape[:batch], indices.shape)),
+        f"indices of shape {indices.shape} do not fit data of shape {tuple(shape)}",
+    )
+    ones = (1,) * (indices.ndim - 1 - batch)
+    grid = jnp.indices((*shape[:batch], *ones), np.int32, sparse=True)[:batch]
+    return *grid, *map(in_range, jnp.unstack(indices, axis=-1), shape[batch:])
+
+
+def _bad_tuple(indices: Array, shape: Sequence[int]) -> Array:
+    faults = map(out_of_range, jnp.unstack(indices, axis=-1), shape)
+    return functools.reduce(jnp.logical_or, faults, jnp.asarray(False))
+
+
+def _scatter(x: Array, places: tuple[Array, ...], updates: Array, reduction: Reduction) -> Array:
+    at = x.at[places]
+    combine = {"none": at.set, "add": at.add, "mul": at.multiply, "max": at.max, "min": at.min}
+    return combine[reduction](updates)
+
+
+@dataclass(frozen=True)
+class GatherElements(Movement):
+    """y[i, j, k] = x[i, indices[i, j, k], k], here for `dim` 1."""
+
+    dim: int = 0
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        return x[_element_coordinates(x.shape, indices, self.dim)]
+
+    def bad_index(self, x: Tensor, indices: Tensor) -> Array:
+        return out_of_range(indices.data, x.desc.origin_shape[self.dim])
+
+    def cuts(self, x: TensorDesc, indices: TensorDesc) -> list[Cut]:
+        axis = self.dim % x.rank
+        shared = _shared_axes(x, indices, axis)
+        return [*free_cuts(shared, inputs=(0, 1)), *free_cuts([axis], inputs=(1,))]
+
+
+@dataclass(frozen=True)
+class GatherNd(Movement):
+    """y[b..., i...] = x[b..., *indices[b..., i..., :]], with `batch_dims` axes b."""
+
+    batch_dims: int = 0
+
+    def compute(self, x: Array, indices: Array) -> Array:
+        places = _tuple_coordinates(x.shape, indices, self.batch_dims)
+        return x[places] if places else jnp.broadcast_to(x, indices.shape[:-1] + x.shape)
+
+    def bad_index(self, x: Tensor, indices: Tensor) -> Array:
+        return _bad_tuple(indices.data, x.desc.origin_shape[self.batch_dims :])
+
+    def cuts(self, x: TensorDesc, indices: TensorDesc) -> list[Cut]:
+        return free_cuts(range(self.batch_dims, indices.rank - 1), inputs=(1,))
+
+
+@dataclass(frozen=True)
+class ScatterElements(Op):
+    """x, with `updates` written or combined at the places that GatherElements reads."""
+
+    axis: int = 0
+    reduction: Reduction = "none"
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        require(updates.shape == indices.shape, "updates and indices must have one shape")
+        places = _element_coordinates(x.shape, indices, self.axis)
+        return _scatter(x, places, updates, self.reduction)
+
+    def bad_index(self, x: Tensor, indices: Tensor, updates: Tensor) -> Array:
+        return out_of_range(indices.data, x.desc.origin_shape[self.axis])
+
+    def cuts(self, x: TensorDesc, indices: TensorDesc, updates: TensorDesc) -> list[Cut]:
+        return free_cuts(_shared_axes(x, indices, self.axis % x.rank), inputs=(0, 1, 2))
+
+
+@dataclass(frozen=True)
+class ScatterNdUpdate(Op):
+    """x, with `updates` written or combined at the places that GatherNd reads."""
+
+    reduction: Reduction = "none"
+
+    def compute(self, x: Array, indices: Array, updates: Array) -> Array:
+        places = _tuple_coordinates(x.shape, indices)
+        shape = indices.shape[:-1] + x.shape[len(places) :]
+        require(updates.shape == shape, f"updates must have shape {shape}, not {updates.shape}")
+        return _scatter(x, places, updates, self.reduction)
+
+    def bad_index(self, x: Tensor, indices: Tensor, updates: Tensor) -> Array:
+        return _bad_tuple(indices.data, x.desc.origin_shape)
+
+    def cuts(self, x: TensorDesc, indices: TensorDesc, updates: TensorDesc) -> list[Cut]:
+        return [
+            Cut(AxisType.ELEMENTWISE, {0: (a,), 2: (a + updates.rank - x.rank,)}, {0: (a,)})
+            for a in range(indices.origin_shape[-1], x.rank)
+        ]
+
+
+def _shared_axes(x: TensorDesc, indices: TensorDesc, axis: int) -> list[int]:
+    extents = enumerate(zip(x.origin_shape, indices.origin_shape))
+    return [other for other, (size, count) in extents if other != axis and size == count]

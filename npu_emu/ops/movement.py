@@ -62,6 +62,23 @@ class BroadcastTo(_ToShape):
 
 
 @dataclass(frozen=True)
+class TileD(Movement):
+    """x, repeated whole `multiples[axis]` times along each axis."""
+
+    multiples: Sequence[int]
+
+    def compute(self, x: Array) -> Array:
+        require(
+            len(self.multiples) == x.ndim and min(self.multiples, default=0) >= 0,
+            f"shape {x.shape} takes {x.ndim} counts of 0 or more, not {self.multiples}",
+        )
+        return jnp.tile(x, self.multiples)
+
+    def cuts(self, x: TensorDesc) -> list[Cut]:
+        return free_cuts(axis for axis, count in enumerate(self.multiples) if count == 1)
+
+
+@dataclass(frozen=True)
 class Transpose(Movement):
     """Axis i of the result is axis perm[i] of x."""
 

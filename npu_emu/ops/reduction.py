@@ -5,22 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import is_float
+from npu_emu.numerics.dtypes import held_as, is_float
 from npu_emu.ops.base import Descs, Op
 from npu_emu.ops.lanes import (
     addressable,
+    along_axis,
     device_axes_of,
     highest,
     lowest,
     masked,
     normal_axes,
+    normal_axis,
     reduced_tensor,
 )
 from npu_emu.slicing import AxisType, Cut
@@ -106,3 +110,94 @@ class ReduceMin(_Reduction):
 
     def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
         return x.min(axes, keepdims=True, initial=None if x.size else highest(x.dtype))
+
+
+class ReduceProd(_Reduction):
+    def neutral(self, dtype: np.dtype) -> ArrayLike:
+        return 1
+
+    def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
+        return x.prod(axes, keepdims=True)
+
+
+class ReduceL1(_Reduction):
+    partial_results = AxisType.REDUCESUM
+
+    def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
+        return jnp.abs(x).sum(axes, keepdims=True)
+
+
+class SquareSumV1(_Reduction):
+    partial_results = AxisType.REDUCESUM
+
+    def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
+        return jnp.square(x).sum(axes, keepdims=True)
+
+
+class ReduceLogSum(_Reduction):
+    def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
+        return jnp.log(x.sum(axes, keepdims=True))
+
+
+class ReduceLogSumExp(_Reduction):
+    def neutral(self, dtype: np.dtype) -> ArrayLike:
+        return lowest(dtype)
+
+    def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
+        return jax.nn.logsumexp(x, axes, keepdims=True)
+
+
+@dataclass(frozen=True)
+class LpNormV2(_Reduction):
+    """(sum |x|^p)^(1/p)."""
+
+    p: int = 2
+
+    def validate(self) -> None:
+        require(self.p > 0, f"p must be positive, not {self.p}")
+
+    def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
+        return root((jnp.abs(x) ** self.p).sum(axes, keepdims=True), self.p)
+
+
+def root(x: Array, p: int) -> Array:
+    """x^(1/p), with the gradient 0 at 0, which is a subgradient of a norm."""
+    safe = jnp.where(x == 0, 1, x)
+    return jnp.where(x == 0, 0, jnp.sqrt(safe) if p == 2 else safe ** (1 / p))
+
+
+@dataclass(frozen=True)
+class ArgMaxV2(Op):
+    """The int64 position on `dimension` of the first largest value, or of the last."""
+
+    dimension: int = 0
+    keep_dims: bool = False
+    select_last_index: bool = False
+
+    def find(self, x: Array, axis: int) -> Array:
+        return lax.argmax(x, axis, np.int32)
+
+    def layouts(self, x: TensorDesc) -> Descs:
+        return (addressable(x),)
+
+    def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
+        def position(x: Array, axis: int) -> Array:
+            if self.select_last_index:
+                found = x.shape[axis] - 1 - self.find(jnp.flip(x, axis), axis)
+            else:
+                found = self.find(x, axis)
+            return jnp.expand_dims(found, axis).astype(held_as(np.int64))
+
+        axis = normal_axis(self.dimension, x.desc.rank)
+        kept = along_axis(position, axis, Tensor.like(x.desc, numerics.widen(x.data)))
+        return reduced_tensor(kept.data, x.desc, [axis], self.keep_dims)
+
+    def cuts(self, x: TensorDesc) -> list[Cut]:
+        return _Reduction((self.dimension,), self.keep_dims).cuts(x)
+
+
+class ArgMin(ArgMaxV2):
+    """The same for the smallest value."""
+
+    def find(self, x: Array, axis: int) -> Array:
+        return lax.argmin(x, axis, np.int32)

@@ -5,13 +5,20 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics
 from npu_emu.ops.base import Descs, Op
 from npu_emu.ops.cutting import free_cuts
-from npu_emu.ops.lanes import addressable, device_axes_of, masked, normal_axes
+from npu_emu.ops.lanes import (
+    addressable,
+    along_axis,
+    device_axes_of,
+    masked,
+    normal_axes,
+    normal_axis,
+)
 from npu_emu.slicing import Cut
 
 
@@ -41,3 +48,23 @@ class LogSoftmaxV2(SoftmaxV2):
 
     def normalise(self, x: Array, axes: tuple[int, ...]) -> Array:
         return jax.nn.log_softmax(x, axes)
+
+
+@dataclass(frozen=True)
+class HardMax(Op):
+    """1 at the first largest value on `axis`, and 0 elsewhere."""
+
+    axis: int = -1
+
+    def layouts(self, x: TensorDesc) -> Descs:
+        return (addressable(x),)
+
+    def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
+        def mark(x: Array, axis: int) -> Array:
+            winners = lax.argmax(x, axis, np.int32)
+            return jax.nn.one_hot(winners, x.shape[axis], dtype=x.dtype, axis=axis)
+
+        return along_axis(mark, normal_axis(self.axis, x.desc.rank), x)
+
+    def cuts(self, x: TensorDesc) -> list[Cut]:
+        return free_cuts(axis for axis in range(x.rank) if axis != self.axis % x.rank)

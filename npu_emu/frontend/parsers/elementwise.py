@@ -1,35 +1,48 @@
-"""Elementwise nodes, and casts."""
+"""Elementwise nodes."""
 
 from typing import Literal
 
+import numpy as np
+
+from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
-from npu_emu.frontend.table import parser
-from npu_emu.frontend.tensors import onnx_dtype
+from npu_emu.frontend.table import before, parser, since
 from npu_emu.graph import Value
 from npu_emu.numerics.dtypes import is_float
-from npu_emu.ops import Cast, Op, elementwise
+from npu_emu.ops import Op, activations, elementwise
 
+_SAME_NAME = """
+    Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Equal
+    Erf Exp Expm1 Floor Greater HardSwish Less Log Log1p Mish Mul Neg PRelu Reciprocal Relu Round
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh
+"""
 _WITHOUT_ATTRIBUTES: dict[str, type[Op]] = {
-    "Add": elementwise.Add,
+    **{name: getattr(elementwise, name) for name in _SAME_NAME.split()},
+    "And": elementwise.LogicalAnd,
+    "BitwiseNot": elementwise.Invert,
     "Div": elementwise.RealDiv,
-    "Erf": elementwise.Erf,
-    "Exp": elementwise.Exp,
-    "Log": elementwise.Log,
-    "Mul": elementwise.Mul,
-    "Relu": elementwise.Relu,
-    "Sigmoid": elementwise.Sigmoid,
-    "Sqrt": elementwise.Sqrt,
-    "Sub": elementwise.Sub,
+    "GreaterOrEqual": elementwise.GreaterEqual,
+    "IsNaN": elementwise.IsNan,
+    "LessOrEqual": elementwise.LessEqual,
+    "Max": elementwise.Maximum,
+    "Mean": elementwise.MeanN,
+    "Min": elementwise.Minimum,
+    "Not": elementwise.LogicalNot,
+    "Or": elementwise.LogicalOr,
     "Sum": elementwise.AddN,
-    "Tanh": elementwise.Tanh,
+    "Where": elementwise.SelectV2,
+    "Xor": elementwise.LogicalXor,
 }
 for _op_type, _op in _WITHOUT_ATTRIBUTES.items():
     parser(_op_type)(_op)
+parser("Clip", opsets=since(11))(elementwise.ClipByValue)
 
 
-@parser("Gelu")
-def gelu(*, approximate: Literal["none", "tanh"] = "none") -> Op:
-    return elementwise.Gelu(approximate == "tanh")
+@parser("Clip", opsets=before(11))
+def clip(node: Emitter, x: Value, *, min: float | None = None, max: float | None = None) -> Value:
+    with np.errstate(over="ignore"):
+        bounds = [None if bound is None else node.constant(bound, x.dtype) for bound in (min, max)]
+    return node.emit(elementwise.ClipByValue(), x, *bounds)
 
 
 @parser("Pow")
@@ -40,7 +53,62 @@ def power(node: Emitter, x: Value, y: Value) -> Value:
     return node.emit(elementwise.Pow(), x, y)
 
 
-@parser("Cast")
-def cast(node: Emitter, x: Value, *, to: int) -> Value:
-    dtype = onnx_dtype(to)
-    return x if dtype == x.dtype else node.emit(Cast(dtype), x)
+@parser("Mod")
+def mod(*, fmod: bool = False) -> Op:
+    return elementwise.Mod() if fmod else elementwise.FloorMod()
+
+
+@parser("BitShift")
+def bit_shift(*, direction: Literal["LEFT", "RIGHT"]) -> Op:
+    return elementwise.LeftShift() if direction == "LEFT" else elementwise.RightShift()
+
+
+@parser("IsInf")
+def is_inf(*, detect_negative: bool = True, detect_positive: bool = True) -> Op:
+    return elementwise.IsInf(detect_negative, detect_positive)
+
+
+@parser("LeakyRelu")
+def leaky_relu(*, alpha: float = 0.01) -> Op:
+    return activations.LeakyRelu(alpha)
+
+
+@parser("Elu")
+def elu(*, alpha: float = 1.0) -> Op:
+    return activations.Elu(alpha)
+
+
+@parser("Selu")
+def selu(*, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Op:
+    return activations.Elu(alpha, scale=gamma)
+
+
+@parser("Celu")
+def celu(*, alpha: float = 1.0) -> Op:
+    require(alpha, "alpha must not be 0")
+    return activations.Elu(alpha, input_scale=1 / alpha)
+
+
+@parser("ThresholdedRelu")
+def thresholded_relu(*, alpha: float = 1.0) -> Op:
+    return activations.ThresholdedRelu(alpha)
+
+
+@parser("Shrink")
+def shrink(*, bias: float = 0.0, lambd: float = 0.5) -> Op:
+    return activations.Shrink(lambd, bias)
+
+
+@parser("HardSigmoid")
+def hard_sigmoid(*, alpha: float = 0.2, beta: float = 0.5) -> Op:
+    return activations.HardSigmoid(alpha, beta)
+
+
+@parser("Swish")
+def swish(*, alpha: float = 1.0) -> Op:
+    return activations.Swish(alpha)
+
+
+@parser("Gelu")
+def gelu(*, approximate: Literal["none", "tanh"] = "none") -> Op:
+    return activations.Gelu(approximate == "tanh")

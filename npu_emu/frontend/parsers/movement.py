@@ -9,17 +9,31 @@ import numpy as np
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.signatures import Ints
-from npu_emu.frontend.table import parser
+from npu_emu.frontend.table import before, parser, since
 from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.ops import Op
 from npu_emu.ops.lanes import normal_axes, normal_axis
-from npu_emu.ops.movement import BroadcastTo, ConcatD, Reshape, SplitVD, StridedSliceD, Transpose
+from npu_emu.ops.movement import (
+    BroadcastTo,
+    ConcatD,
+    Reshape,
+    SplitVD,
+    StridedSliceD,
+    TileD,
+    Transpose,
+)
+from npu_emu.ops.padding import PadMode, PadV3
 
 
 def reshaped(node: Emitter, x: Value, shape: Sequence[int]) -> Value:
     return x if x.shape == tuple(shape) else node.emit(Reshape(shape), x)
+
+
+def leading(node: Emitter, x: Value, count: int, axis: int = 0) -> Value:
+    """The first `count` entries on `axis`."""
+    return slice_(node, x, (0,), (count,), (axis,))
 
 
 @parser("Identity")
@@ -98,6 +112,37 @@ def expand(node: Emitter, x: Value, shape: Ints) -> Value:
 def constant_of_shape(node: Emitter, shape: Ints, *, value: np.ndarray | None = None) -> Value:
     element = np.float32(0) if value is None else value.reshape(())
     return node.emit(BroadcastTo(shape), node.constant(element))
+
+
+@parser("Tile")
+def tile(x: Value, repeats: Ints) -> Op:
+    return TileD(repeats)
+
+
+@parser("Pad", opsets=since(11))
+def pad(
+    node: Emitter,
+    x: Value,
+    pads: Ints,
+    constant_value: Value | None = None,
+    axes: Ints = (),
+    *,
+    mode: PadMode = "constant",
+) -> Value:
+    axes = tuple(normal_axis(axis, x.rank) for axis in axes or range(x.rank))
+    require(len(pads) == 2 * len(axes), f"pads takes {2 * len(axes)} values, not {pads}")
+    if not any(pads):
+        return x
+    pairs = dict(zip(axes, zip(pads, pads[len(axes) :])))
+    constant = constant_value if constant_value and constant_value.desc.size else None
+    return node.emit(PadV3([pairs.get(a, (0, 0)) for a in range(x.rank)], mode), x, constant)
+
+
+@parser("Pad", opsets=before(11))
+def pad_by_attributes(
+    node: Emitter, x: Value, *, pads: Ints, mode: PadMode = "constant", value: float = 0.0
+) -> Value:
+    return pad(node, x, pads, node.constant(value, x.dtype), mode=mode)
 
 
 @parser("Concat")
