@@ -1,11 +1,12 @@
 """Axis types, and cuts: the axes of an operator's tensors that move together."""
 
+import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from types import MappingProxyType
 
-from npu_emu.errors import unknown
+from npu_emu.errors import NpuEmuError, unknown
 
 Range = tuple[int, int]
 """(first, last), with both ends included."""
@@ -28,6 +29,11 @@ class AxisType(Enum):
     REDUCEPROD = 11
     ELEMENTWISEWITHFACTOR = 12
 
+    def __str__(self) -> str:
+        return self.name
+
+    __repr__ = __str__
+
 
 def as_axis_type(type: AxisType | str) -> AxisType:
     if isinstance(type, AxisType):
@@ -43,12 +49,14 @@ class Cut:
     """One way to cut an operator: for each related input and output, by position, its axes.
 
     An output with no axis, as in `outputs={0: ()}`, combines the results of all tiles.
+    A cut that `translate_cut` made is on device axes, and remembers its `origin`.
     """
 
     type: AxisType
     inputs: Mapping[int, tuple[int, ...]]
     outputs: Mapping[int, tuple[int, ...]]
     types: tuple[AxisType, ...]
+    origin: "Cut | None" = field(compare=False)
 
     def __init__(
         self,
@@ -56,14 +64,41 @@ class Cut:
         inputs: Mapping[int, Iterable[int]],
         outputs: Mapping[int, Iterable[int]],
         types: Iterable[AxisType | str] = (),
+        *,
+        origin: "Cut | None" = None,
     ) -> None:
         vars(self).update(
             type=as_axis_type(type),
-            inputs=MappingProxyType({index: tuple(axes) for index, axes in inputs.items()}),
-            outputs=MappingProxyType({index: tuple(axes) for index, axes in outputs.items()}),
+            inputs=_related("inputs", inputs),
+            outputs=_related("outputs", outputs),
             types=tuple(map(as_axis_type, types)),
+            origin=origin,
         )
 
     def __hash__(self) -> int:
         related = frozenset(self.inputs.items()), frozenset(self.outputs.items())
         return hash((self.type, related, self.types))
+
+    def __repr__(self) -> str:
+        types = f", types={self.types}" if self.types else ""
+        return f"Cut({self.type}, inputs={dict(self.inputs)}, outputs={dict(self.outputs)}{types})"
+
+    def __str__(self) -> str:
+        """Such as "REDUCESUM x0[1], x1[0] -> y0[]": inputs x and outputs y, with their axes."""
+        inputs, outputs = (
+            ", ".join(f"{letter}{index}{list(axes)}" for index, axes in related.items())
+            for letter, related in (("x", self.inputs), ("y", self.outputs))
+        )
+        types = f" ({' + '.join(map(str, self.types))})" if self.types else ""
+        origin = f", from {self.origin}" if self.origin else ""
+        return f"{self.type}{types} {inputs} -> {outputs}{origin}"
+
+
+def _related(role: str, given: Mapping[int, Iterable[int]]) -> Mapping[int, tuple[int, ...]]:
+    try:
+        pairs = [(operator.index(i), tuple(map(operator.index, axes))) for i, axes in given.items()]
+    except (TypeError, AttributeError):
+        raise NpuEmuError(
+            f"a cut's {role} are axes by position, such as {{0: (1,)}}, not {given!r}"
+        ) from None
+    return MappingProxyType(dict(pairs))
