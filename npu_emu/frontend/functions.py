@@ -31,6 +31,9 @@ def expand(node: OnnxNode, inputs: Sequence[Any]) -> OnnxGraph:
     body = onnx.FunctionProto.FromString(_serialised_body(schema, call, node.opset, inputs))
     require(body.node, "ONNX gives no function body for these inputs and attributes")
     body.name, body.domain, call.domain = node.op_type, _DOMAIN, _DOMAIN
+    # A body lists every optional output, but computes only those that the node asks for.
+    body.output[:] = [formal for formal, name in zip(body.output, call.output) if name]
+    call.output[:] = [name for name in call.output if name]
     graph = helper.make_graph(
         [call],
         node.op_type,
