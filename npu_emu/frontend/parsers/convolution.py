@@ -11,7 +11,7 @@ from npu_emu.ops import Conv2D, Conv2DTranspose, Conv3D, Op
 from npu_emu.ops.cube.transposed import Conv3DTranspose
 
 
-def _kernel(w: Value, kernel_shape: Ints) -> Ints:
+def kernel_of(w: Value, kernel_shape: Ints) -> Ints:
     require(
         kernel_shape in ((), w.shape[2:]),
         f"kernel_shape {kernel_shape} differs from the weight's shape {w.shape}",
@@ -32,7 +32,7 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Op:
-    window = onnx_window(x.shape, _kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
+    window = onnx_window(x.shape, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     return (Conv3D if x.rank == 5 else Conv2D)(groups=group, **device_attributes(window))
 
 
@@ -51,7 +51,7 @@ def conv_transpose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Op:
-    window = onnx_window(x.shape, _kernel(w, kernel_shape), strides, dilations, pads, auto_pad)
+    window = onnx_window(x.shape, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     rank = x.rank - 2
     full = [
         (size - 1) * stride + reach + extra

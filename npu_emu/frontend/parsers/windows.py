@@ -13,9 +13,16 @@ AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 def onnx_window(
     shape: Ints, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: AutoPad
 ) -> Window:
+    """`any_window`, for the 1 to 3 spatial axes that the device's layouts hold."""
+    require(3 <= len(shape) <= 5, f"it takes an input with 1 to 3 spatial axes, not shape {shape}")
+    return any_window(shape, kernel, strides, dilations, pads, auto_pad)
+
+
+def any_window(
+    shape: Ints, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: AutoPad
+) -> Window:
     """For an input of `shape` (N, C, *spatial). An empty attribute takes its default."""
     sizes, rank = shape[2:], len(shape) - 2
-    require(1 <= rank <= 3, f"it takes an input with 1 to 3 spatial axes, not shape {shape}")
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     for name, values in (("the kernel", kernel), ("strides", strides), ("dilations", dilations)):
         require(

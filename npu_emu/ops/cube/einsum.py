@@ -1,0 +1,59 @@
+"""Einstein summation, on ND tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.layout.tensor import as_tensor
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import FLOAT32, is_float
+from npu_emu.numerics.rounding import to_hf32
+from npu_emu.ops.base import Op
+from npu_emu.slicing import AxisType, Cut
+
+
+def cube_operand(x: Array, numerics: Numerics) -> Array:
+    """A factor of a matrix product as the cube reads it, in the dtype that accumulates."""
+    return to_hf32(x) if numerics.hf32_matmul and x.dtype == FLOAT32 else numerics.widen(x)
+
+
+@dataclass(frozen=True)
+class Einsum(Op):
+    """The products and sums that `equation` spells, in NumPy's notation, rounded once."""
+
+    equation: str
+
+    unit = "cube"
+
+    def kernel(self, *inputs: Tensor, numerics: Numerics) -> Tensor:
+        read = cube_operand if self.unit == "cube" else lambda x, numerics: numerics.widen(x)
+        factors = [read(x.data, numerics) for x in inputs]
+        y = jnp.einsum(self.equation, *factors, precision=lax.Precision.HIGHEST)
+        return as_tensor(y if is_float(y.dtype) else y.astype(factors[0].dtype))
+
+    def cuts(self, *inputs: TensorDesc) -> Sequence[Cut]:
+        """One for each letter that is on no diagonal and is not broadcast."""
+        left, arrow, result = self.equation.replace(" ", "").partition("->")
+        terms = left.split(",")
+        if not arrow or "." in left:
+            return []
+        cuts = []
+        for letter in sorted(set("".join(terms))):
+            axes = {at: (term.index(letter),) for at, term in enumerate(terms) if letter in term}
+            extents = {inputs[at].origin_shape[axis] for at, (axis,) in axes.items()}
+            if len(extents) == 1 and all(term.count(letter) < 2 for term in terms):
+                type = AxisType.ELEMENTWISE if letter in result else AxisType.REDUCESUM
+                cuts.append(
+                    Cut(type, axes, {0: (result.index(letter),) if letter in result else ()})
+                )
+        return cuts
+
+
+class UnaryEinsum(Einsum):
+    """Einsum of one tensor, which multiplies nothing and so does not need the cube."""
+
+    unit = "vector"
+    linear = True
