@@ -84,6 +84,28 @@ class Gelu(Elementwise):
     approximate: bool = False
 
     def compute(self, x: Array) -> Array:
-        if self.approximate:
-            return jax.nn.gelu(x, approximate=True)
+        if self.approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
+            return x * jax.nn.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
         return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
+
+
+@dataclass(frozen=True)
+class Affine(Elementwise):
+    """alpha * x + beta."""
+
+    alpha: float = 1.0
+    beta: float = 0.0
+
+    def compute(self, x: Array) -> Array:
+        return self.alpha * x + self.beta
+
+
+@dataclass(frozen=True)
+class ScaledTanh(Elementwise):
+    """alpha * tanh(beta * x)."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+
+    def compute(self, x: Array) -> Array:
+        return self.alpha * jnp.tanh(self.beta * x)

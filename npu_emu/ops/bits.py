@@ -50,7 +50,7 @@ class Bitcast(Elementwise):
 
 @dataclass(frozen=True)
 class CastToExponent(Elementwise):
-    """|x| as a power of two, in float8_e8m0. Out of range it clamps, or without `saturate` is NaN."""
+    """|x| as a power of two, in float8_e8m0. Out of range, it clamps if `saturate`, or is NaN."""
 
     round_mode: RoundMode = "up"
     saturate: bool = True

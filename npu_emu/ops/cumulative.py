@@ -16,7 +16,7 @@ from npu_emu.slicing import Cut
 
 @dataclass(frozen=True)
 class Cumsum(Op):
-    """y[i] = x[0] + ... + x[i] on `axis`; without x[i] if `exclusive`; from the end if `reverse`."""
+    """y[i] = x[0] + ... + x[i] on `axis`. `exclusive` omits x[i]; `reverse` starts at the end."""
 
     axis: int = 0
     exclusive: bool = False

@@ -7,18 +7,19 @@ from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics.dtypes import is_integer
+from npu_emu.numerics import exact
+from npu_emu.numerics.dtypes import is_float, is_integer
 from npu_emu.ops.base import Op
 from npu_emu.ops.cutting import free_cuts
 from npu_emu.ops.lanes import normal_axis
 from npu_emu.ops.movement import Movement
 from npu_emu.slicing import AxisType, Cut
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
 def out_of_range(indices: Array, extent: int) -> Array:
@@ -89,6 +90,11 @@ def _bad_tuple(indices: Array, shape: Sequence[int]) -> Array:
 
 def _scatter(x: Array, places: tuple[Array, ...], updates: Array, reduction: Reduction) -> Array:
     at = x.at[places]
+    if reduction == "mean":
+        divide = exact.divide if is_float(x.dtype) else lax.div
+        wide = x if is_float(x.dtype) else x.astype(int)
+        total = wide.at[places].add(updates.astype(wide.dtype))
+        return divide(total, jnp.ones_like(wide).at[places].add(1)).astype(x.dtype)
     combine = {"none": at.set, "add": at.add, "mul": at.multiply, "max": at.max, "min": at.min}
     return combine[reduction](updates)
 

@@ -52,6 +52,9 @@ class BNFold(Op):
     def dtypes(self, chip: Chip) -> Collection[np.dtype]:
         return (FLOAT32,)
 
+    def result_dtype(self, *inputs: TensorDesc) -> None:
+        return None
+
     def compute(self, gamma: Array, beta: Array, mean: Array, variance: Array) -> list[Array]:
         scale = gamma / jnp.sqrt(variance + self.epsilon)
         return [scale, beta - mean * scale]

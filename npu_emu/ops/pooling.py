@@ -1,6 +1,7 @@
-"""Max and average pooling on NC1HWC0 and NDC1HWC0."""
+"""Max, average and Lp pooling on NC1HWC0 and NDC1HWC0."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,9 +10,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from npu_emu.errors import require
 from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.numerics import Numerics, exact
+from npu_emu.numerics.dtypes import held_as
 from npu_emu.ops.base import Descs, Op, Tile
+from npu_emu.ops.broadcasting import spread
 from npu_emu.ops.cutting import free_cuts
 from npu_emu.ops.images import (
     Window,
@@ -24,6 +28,7 @@ from npu_emu.ops.images import (
     window_cuts,
 )
 from npu_emu.ops.lanes import lowest
+from npu_emu.ops.reduction import root
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
 
@@ -124,6 +129,50 @@ class MaxPoolV3(Pooling):
 
         data = numerics.widen(x.data)
         return self._slide(data, x.desc, lowest(data.dtype), larger, lax.max)
+
+
+@dataclass(frozen=True)
+class MaxPoolWithArgmaxV2(MaxPoolV3):
+    """MaxPoolV3, and the int64 position of each winner in x, flattened as (N, C, *pixels).
+
+    With `column_major`, the first spatial axis runs fastest among the pixels.
+    """
+
+    column_major: bool = False
+
+    def kernel(self, x: Tensor, *, numerics: Numerics) -> list[Tensor]:
+        y, data = super().kernel(x, numerics=numerics), numerics.widen(x.data)
+        sizes, axes, int64 = spatial_shape(x.desc), pixel_axes(x.desc), held_as(np.int64)
+        numbers = jnp.arange(math.prod(sizes), dtype=int64)
+        numbers = numbers.reshape(sizes, order="F" if self.column_major else "C")
+        numbers = jnp.expand_dims(numbers, [a for a in range(data.ndim) if a not in axes])
+        window = self.window().fitted(sizes, spatial_shape(y.desc))
+        padded = window.pad(data, axes), window.pad(numbers, axes, -1)
+        taps = (window.taps(z, axes) for z in padded)
+        found = jnp.full(y.data.shape, -1, int64)
+        for (_, seen), (_, number) in zip(*taps) if y.desc.size else ():
+            found = jnp.where((found < 0) & ((seen == y.data) | jnp.isnan(seen)), number, found)
+        shape = [n if a in "NC" else 1 for a, n in zip(x.desc.blocking.names, x.desc.origin_shape)]
+        planes = jnp.arange(math.prod(shape), dtype=int64).reshape(shape) * math.prod(sizes)
+        return [y, Tensor.like(y.desc, found + spread(planes, y.desc))]
+
+    def cuts(self, x: TensorDesc) -> list[Cut]:
+        return []
+
+
+@dataclass(frozen=True)
+class LpPool(Pooling):
+    """(sum |x|^p)^(1/p) over each window."""
+
+    p: int = 2
+
+    def validate(self) -> None:
+        super().validate()
+        require(self.p > 0, f"p must be positive, not {self.p}")
+
+    def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
+        sums = self._slide(jnp.abs(numerics.widen(x.data)) ** self.p, x.desc, 0, jnp.add, lax.add)
+        return Tensor.like(sums.desc, root(sums.data, self.p))
 
 
 @dataclass(frozen=True)

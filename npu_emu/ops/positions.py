@@ -44,7 +44,7 @@ class OneHot(Movement):
 
 @dataclass(frozen=True)
 class Trilu(Movement):
-    """The upper or lower triangle of each matrix, from the diagonal k (0 if absent); 0 elsewhere."""
+    """Each matrix's upper or lower triangle, from the diagonal k (0 if absent); 0 elsewhere."""
 
     upper: bool = True
 

@@ -38,7 +38,7 @@ class TopKV2(Op):
         keys = lax.stop_gradient(jnp.moveaxis(x, axis, -1))
         if is_float(x.dtype):  # top_k would rank -0 below 0, and a NaN by its sign.
             keys = jnp.where(keys == 0, 0, keys if self.largest else -keys)
-            keys = jnp.where(jnp.isnan(keys), np.nan if self.largest else -np.inf, keys)
+            keys = jnp.where(jnp.isnan(keys), np.nan if self.largest else -np.nan, keys)
         elif not self.largest:
             keys = ~keys
         indices = jnp.moveaxis(lax.top_k(keys, self.k)[1], -1, axis)

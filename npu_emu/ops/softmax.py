@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -47,7 +48,11 @@ class LogSoftmaxV2(SoftmaxV2):
     """The logarithm of SoftmaxV2, without its underflow."""
 
     def normalise(self, x: Array, axes: tuple[int, ...]) -> Array:
-        return jax.nn.log_softmax(x, axes)
+        shifted = x - lax.stop_gradient(x.max(axes, keepdims=True, initial=-np.inf))
+        # The sum is 1 and a rest; leaving the 1 out keeps the digits of a probability near 1.
+        is_top = (shifted == 0).astype(x.dtype)
+        ties = is_top.sum(axes, keepdims=True) - 1
+        return shifted - jnp.log1p((jnp.exp(shifted) - is_top).sum(axes, keepdims=True) + ties)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,26 @@
 """Normalisation nodes."""
 
-from npu_emu.errors import require
+import math
+from typing import Literal
+
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.parsers.casts import converted
+from npu_emu.frontend.parsers.movement import reshaped
+from npu_emu.frontend.signatures import Ints
 from npu_emu.frontend.table import parser
+from npu_emu.frontend.tensors import onnx_dtype
 from npu_emu.graph import Value
+from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.ops import LayerNorm, Op
+from npu_emu.ops import standardisation as norms
+from npu_emu.ops.lanes import normal_axis
 from npu_emu.ops.normalisation import LRN, BNFold, BNInference
+
+
+def _stashed(node: Emitter, x: Value, stash_type: int) -> Value:
+    """x as the statistics are to see it. Every operator computes in float32 or wider anyway."""
+    dtype = onnx_dtype(stash_type)
+    return x if dtype == FLOAT32 else converted(node, x, dtype)
 
 
 @parser("BatchNormalization")
@@ -21,9 +36,18 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: bool = True,
     training_mode: bool = False,
-) -> Value:
-    require(not training_mode, "training mode is not emulated; export the model for inference")
-    return node.emit(BNInference(), x, *node.emit(BNFold(epsilon), scale, bias, mean, variance))
+) -> tuple[Value, ...]:
+    """Without `spatial`, every element of a sample is a channel of its own."""
+    rows = x if spatial and x.rank > 1 else reshaped(node, x, (x.shape[0], math.prod(x.shape[1:])))
+    weights = [
+        w if spatial else reshaped(node, w, [w.desc.size]) for w in (scale, bias, mean, variance)
+    ]
+    if training_mode or (node.opset < 14 and node.output_count > 1):
+        y, *statistics = node.emit(norms.BatchNorm(epsilon, momentum), rows, *weights)
+    else:
+        y, statistics = node.emit(BNInference(), rows, *node.emit(BNFold(epsilon), *weights)), []
+    shaped = (reshaped(node, converted(node, s, mean.dtype), mean.shape) for s in statistics)
+    return reshaped(node, y, x.shape), *shaped
 
 
 @parser("LayerNormalization")
@@ -37,8 +61,56 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Value, ...]:
-    y, mean, _ = node.emit(LayerNorm(axis, axis, epsilon), x, scale, bias)
-    return y, mean
+    statistics = ()
+    if node.output_count > 1:
+        op = norms.NormStatistics(range(normal_axis(axis, x.rank), x.rank), epsilon)
+        statistics = node.emit(op, converted(node, x, onnx_dtype(stash_type)))
+    y, _, _ = node.emit(LayerNorm(axis, axis, epsilon), _stashed(node, x, stash_type), scale, bias)
+    return converted(node, y, x.dtype), *statistics
+
+
+@parser("RMSNormalization")
+def rms_normalization(
+    node: Emitter,
+    x: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    y = node.emit(norms.RmsNorm(axis, epsilon), _stashed(node, x, stash_type), scale)
+    return converted(node, y, scale.dtype)
+
+
+@parser("GroupNormalization")
+def group_normalization(
+    node: Emitter,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    y = node.emit(norms.GroupNorm(num_groups, epsilon), _stashed(node, x, stash_type), scale, bias)
+    return converted(node, y, x.dtype)
+
+
+@parser("InstanceNormalization")
+def instance_normalization(*, epsilon: float = 1e-5) -> Op:
+    return norms.InstanceNorm(epsilon)
+
+
+@parser("MeanVarianceNormalization")
+def mean_variance_normalization(x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Op:
+    return norms.MVNV2(axes or range(x.rank), epsilon)
+
+
+@parser("LpNormalization")
+def lp_normalization(*, axis: int = -1, p: Literal[1, 2] = 2) -> Op:
+    return norms.LpNormalize((axis,), p)
 
 
 @parser("LRN")

@@ -1,4 +1,4 @@
-"""Resize and Upsample."""
+"""Resize, Upsample, GridSample and AffineGrid."""
 
 import math
 from typing import Literal
@@ -10,7 +10,9 @@ from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.signatures import Floats, Ints
 from npu_emu.frontend.table import before, parser, since
 from npu_emu.graph import Value
+from npu_emu.ops import Op
 from npu_emu.ops.lanes import normal_axis
+from npu_emu.ops.sampling.grid import AffineGrid, GridSample, PaddingMode
 from npu_emu.ops.sampling.resize import Coordinates, Mode, NearestMode, ResizeD
 
 Policy = Literal["stretch", "not_larger", "not_smaller"]
@@ -87,6 +89,22 @@ def upsample(
     # These opsets leave the rounding open; onnxruntime rounds up on an axis that shrinks.
     shrunk = step(x, tuple(min(scale, 1) for scale in scales), "ceil")
     return step(shrunk, tuple(max(scale, 1) for scale in scales), "floor")
+
+
+@parser("GridSample")
+def grid_sample(
+    *,
+    align_corners: bool = False,
+    mode: Literal["nearest", "linear", "bilinear", "cubic", "bicubic"] = "linear",
+    padding_mode: PaddingMode = "zeros",
+) -> Op:
+    return GridSample(mode.removeprefix("bi"), padding_mode, align_corners)  # type: ignore[arg-type]
+
+
+@parser("AffineGrid")
+def affine_grid(theta: Value, size: Ints, *, align_corners: bool = False) -> Op:
+    require(size[:1] == theta.shape[:1], f"size {size} and theta {theta.shape} differ in batch")
+    return AffineGrid(size[2:], align_corners)
 
 
 def _target(extents: list[int], sizes: Ints, scales: Floats, policy: Policy) -> tuple[Ints, Floats]:

@@ -1,0 +1,78 @@
+"""Fourier transforms, on ND tensors whose last axis is (real,) or (real, imaginary)."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from npu_emu.errors import require
+from npu_emu.layout import TensorDesc
+from npu_emu.ops.base import Op
+from npu_emu.ops.cutting import free_cuts
+from npu_emu.ops.lanes import normal_axis
+from npu_emu.slicing import Cut
+
+
+@dataclass(frozen=True)
+class DFT(Op):
+    """The transform on `axis`, of x cut or padded with zeros to `length`.
+
+    With `onesided`, the spectrum of a real signal stops at length // 2, in either direction.
+    """
+
+    axis: int = -2
+    length: int | None = None
+    inverse: bool = False
+    onesided: bool = False
+
+    linear = True
+
+    def compute(self, x: Array) -> Array:
+        axis = normal_axis(self.axis, x.ndim)
+        require(x.shape[-1] in (1, 2), f"the last axis of {x.shape} must have 1 or 2 entries")
+        require(axis < x.ndim - 1, "the last axis holds real and imaginary parts, and no signal")
+        signal = lax.complex(x[..., 0], x[..., 1]) if x.shape[-1] == 2 else x[..., 0]
+        if self.inverse and self.onesided:
+            return jnp.fft.irfft(signal, self.length, axis)[..., None]
+        if self.onesided:
+            require(x.shape[-1] == 1, "only a real signal has a one-sided spectrum")
+            y = jnp.fft.rfft(signal, self.length, axis)
+        elif x.shape[-1] == 1 and not self.inverse:
+            y = _real_fft(signal, self.length or x.shape[axis], axis)
+        else:
+            y = (jnp.fft.ifft if self.inverse else jnp.fft.fft)(signal, self.length, axis)
+        return jnp.stack([y.real, y.imag], -1)
+
+    def cuts(self, x: TensorDesc) -> list[Cut]:
+        return free_cuts(axis for axis in range(x.rank - 1) if axis != self.axis % x.rank)
+
+
+def _real_fft(signal: Array, length: int, axis: int) -> Array:
+    """Half the spectrum, mirrored: half the work, and exactly symmetric."""
+    half = jnp.fft.rfft(signal, length, axis)
+    mirrored = jnp.flip(lax.slice_in_dim(half, 1, (length + 1) // 2, axis=axis), axis)
+    return jnp.concatenate([half, mirrored.conj()], axis)
+
+
+@dataclass(frozen=True)
+class STFT(Op):
+    """x (N, T, 1 or 2), and a window (n_fft,) or none, give spectra (N, frames, bins, 2)."""
+
+    n_fft: int
+    hop_length: int
+    onesided: bool = True
+
+    def compute(self, x: Array, window: Array | None = None) -> Array:
+        require(
+            x.ndim == 3 and self.hop_length > 0 and 0 < self.n_fft <= x.shape[1],
+            f"frames of {self.n_fft}, {self.hop_length} apart, do not fit a signal {x.shape}",
+        )
+        starts = jnp.arange(0, x.shape[1] - self.n_fft + 1, self.hop_length, np.int32)
+        frames = x[:, starts[:, None] + jnp.arange(self.n_fft, dtype=np.int32)[None]]
+        if window is not None:
+            frames *= window.reshape(1, 1, self.n_fft, 1)
+        return DFT(onesided=self.onesided).compute(frames)
+
+    def cuts(self, x: TensorDesc, window: TensorDesc | None = None) -> list[Cut]:
+        return free_cuts([0])
