@@ -1,5 +1,6 @@
 """Device operators. Each has the device op's name, attribute names and input order."""
 
+from npu_emu.ops.backward import AvgPoolV2Grad, LayerNormGrad, MaxPoolV3Grad, ReluGrad, SoftmaxGrad
 from npu_emu.ops.base import Op
 from npu_emu.ops.broadcasting import Elementwise
 from npu_emu.ops.conversion import Cast, TransData
@@ -7,8 +8,11 @@ from npu_emu.ops.cube.convolution import Conv2D, Conv3D
 from npu_emu.ops.cube.matmul import BatchMatMulV2, MatMulV2
 from npu_emu.ops.cube.transposed import Conv2DBackpropFilter, Conv2DBackpropInput, Conv2DTranspose
 from npu_emu.ops.detection.boxes import BoundingBoxDecode, BoundingBoxEncode, YoloxBoundingBoxDecode
+from npu_emu.ops.detection.deformable import DeformableConv2D, MultiScaleDeformableAttn
+from npu_emu.ops.detection.nms import BatchMultiClassNonMaxSuppression
 from npu_emu.ops.detection.psroi import PSROIPoolingGradV2D, PSROIPoolingV2
 from npu_emu.ops.detection.rotated import RoiAlignRotatedGradV2, RoiAlignRotatedV2
+from npu_emu.ops.detection.upright import ROIAlign, RoiExtractor
 from npu_emu.ops.elementwise import Add, Exp, Mul, RealDiv, Relu, Sub
 from npu_emu.ops.movement import ConcatD, Reshape, Transpose
 from npu_emu.ops.normalisation import LayerNorm
@@ -20,7 +24,9 @@ from npu_emu.ops.space_depth import DepthToSpace, SpaceToDepth
 __all__ = [
     "Add",
     "AvgPoolV2",
+    "AvgPoolV2Grad",
     "BatchMatMulV2",
+    "BatchMultiClassNonMaxSuppression",
     "BoundingBoxDecode",
     "BoundingBoxEncode",
     "Cast",
@@ -30,25 +36,33 @@ __all__ = [
     "Conv2DBackpropInput",
     "Conv2DTranspose",
     "Conv3D",
+    "DeformableConv2D",
     "DepthToSpace",
     "Elementwise",
     "Exp",
     "LayerNorm",
+    "LayerNormGrad",
     "MatMulV2",
     "MaxPoolV3",
+    "MaxPoolV3Grad",
     "Mul",
+    "MultiScaleDeformableAttn",
     "Op",
     "PSROIPoolingGradV2D",
     "PSROIPoolingV2",
+    "ROIAlign",
     "RealDiv",
     "ReduceMax",
     "ReduceMean",
     "ReduceMin",
     "ReduceSum",
     "Relu",
+    "ReluGrad",
     "Reshape",
     "RoiAlignRotatedGradV2",
     "RoiAlignRotatedV2",
+    "RoiExtractor",
+    "SoftmaxGrad",
     "SoftmaxV2",
     "SpaceToDepth",
     "Sub",

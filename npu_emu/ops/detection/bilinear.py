@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from npu_emu.ops.detection.taps import NOTHING
+from npu_emu.ops.detection.taps import OUTSIDE
 
 Border = Literal["clamp", "zeros"]
 
 
-class Map(NamedTuple):
+class Plane(NamedTuple):
     """Pixel (y, x) is row `start + y * width + x` of the table. All three are int32."""
 
     start: ArrayLike
@@ -19,27 +19,27 @@ class Map(NamedTuple):
     width: ArrayLike
 
 
-def corners(map: Map, y: Array, x: Array, border: Border) -> tuple[Array, Array]:
+def corners(plane: Plane, y: Array, x: Array, border: Border) -> tuple[Array, Array]:
     """The rows and weights of the four pixels around each point, on a new leading axis.
 
     With "zeros", pixels outside the map are zero. With "clamp", a point up to one pixel outside
-    moves onto the map, and any other reads nothing. A NaN point reads nothing.
+    moves onto the map, and any other reads zero, as a NaN point does.
     """
     y, x = (at[None] for at in jnp.broadcast_arrays(y, x))
     corner = lax.broadcasted_iota(jnp.int32, (4,) + (1,) * (y.ndim - 1), 0)
-    row, row_inside, row_weight = _neighbour(y, corner >> 1, map.height, border)
-    column, column_inside, column_weight = _neighbour(x, corner & 1, map.width, border)
-    rows = jnp.where(row_inside & column_inside, map.start + row * map.width + column, NOTHING)
+    row, row_inside, row_weight = _neighbour(y, corner >> 1, plane.height, border)
+    column, column_inside, column_weight = _neighbour(x, corner & 1, plane.width, border)
+    rows = jnp.where(row_inside & column_inside, plane.start + row * plane.width + column, OUTSIDE)
     return rows, row_weight * column_weight
 
 
-def sample(table: Array, map: Map, y: Array, x: Array) -> Array:
+def sample(table: Array, plane: Plane, y: Array, x: Array) -> Array:
     """table (length, C) at points (...) gives (..., C), with zeros around the map.
 
     It is differentiable in the points too.
     """
     total = jnp.zeros((), table.dtype)
-    for rows, weights in zip(*corners(map, y, x, "zeros")):
+    for rows, weights in zip(*corners(plane, y, x, "zeros")):
         pixels = table.at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
         total = total + pixels * weights.astype(table.dtype)[..., None]
     return total

@@ -9,7 +9,7 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.numerics import exact
-from npu_emu.ops.detection.bilinear import Map, corners
+from npu_emu.ops.detection.bilinear import Plane, corners
 from npu_emu.ops.detection.taps import NOTHING
 
 MOST_SAMPLES = 1024
@@ -75,7 +75,7 @@ class Side(NamedTuple):
 class SampleGrid:
     """The taps of RoIAlign. The RoI's frame has its origin at (y, x), and is turned by an angle."""
 
-    map: Map
+    plane: Plane
     y: Array
     x: Array
     cos: Array
@@ -88,19 +88,20 @@ class SampleGrid:
     @classmethod
     def of(
         cls,
-        map: Map,
+        plane: Plane,
         usable: Array,
-        starts: tuple[Array, Array],
-        bin_sizes: tuple[Array, Array],
+        starts: Array,
+        bin_sizes: Array,
         pooled: tuple[int, int],
         ratio: int,
         frame: tuple[Array, Array, Array] | None = None,
     ) -> Self:
-        """Pairs are (down, across). `frame` is (y, x, angle); by default it is the map's own."""
+        """`starts` and `bin_sizes` are (2, RoIs), down and across. `frame` is (y, x, angle); by
+        default it is the map's own."""
         y, x, angle = frame or (jnp.zeros_like(starts[0]),) * 3
         cos, sin = jnp.cos(angle), jnp.sin(angle)
-        map = Map(*(jnp.broadcast_to(jnp.asarray(part, jnp.int32), y.shape) for part in map))
-        height, width = (jnp.asarray(length, y.dtype) for length in map[1:])
+        plane = Plane(*(jnp.broadcast_to(jnp.asarray(part, jnp.int32), y.shape) for part in plane))
+        height, width = (jnp.asarray(length, y.dtype) for length in plane[1:])
         to_y, to_x = (height - 1) / 2 - y, (width - 1) / 2 - x
         middles = to_x * sin + to_y * cos, to_x * cos - to_y * sin
         reaches = [
@@ -112,7 +113,7 @@ class SampleGrid:
         ]
         usable &= jnp.isfinite(down.bin) & jnp.isfinite(across.bin)
         total = jnp.where(usable, down.visited * across.visited, 0).astype(jnp.int32)
-        return cls(map, y, x, cos, sin, down, across, total, ratio)
+        return cls(plane, y, x, cos, sin, down, across, total, ratio)
 
     @property
     def bins(self) -> int:
@@ -140,7 +141,7 @@ class SampleGrid:
 
     def at(self, step: Array) -> tuple[Array, Array]:
         visits = step * self.per_step + jnp.arange(self.per_step, dtype=jnp.int32)
-        rows, weights = corners(self.map, *self.points(visits), "clamp")
+        rows, weights = corners(self.plane, *self.points(visits), "clamp")
         rows = jnp.where((visits < self.total)[None, :, None], rows, NOTHING)
         return rows.reshape(-1, self.bins), weights.reshape(-1, self.bins)
 
@@ -151,13 +152,13 @@ class PixelBlocks:
     """Taps that read each pixel of a bin once. All are int32, (RoIs, bins).
 
     A bin has `height` by `width` pixels, and the first is row `corner` of the table. The next
-    pixel down, and the next across, are `pitches` rows further.
+    pixel down is `pitch` rows further.
     """
 
     corner: Array
     height: Array
     width: Array
-    pitches: tuple[int, int] = field(metadata={"static": True})
+    pitch: int = field(metadata={"static": True})
 
     @classmethod
     def of(
@@ -165,15 +166,15 @@ class PixelBlocks:
         start: Array,
         rows: tuple[Array, Array],
         columns: tuple[Array, Array],
-        pitches: tuple[int, int],
+        pitch: int,
     ) -> Self:
         """`rows` (RoIs, ph) and `columns` (RoIs, pw) are (first, end) on the map that begins at
         `start`, which broadcasts to (RoIs, ph, pw)."""
         (top, bottom), (left, right) = (e[:, :, None] for e in rows), (e[:, None] for e in columns)
-        corner = start + top * pitches[0] + left * pitches[1]
+        corner = start + top * pitch + left
         parts = jnp.broadcast_arrays(corner, (bottom - top).clip(0), (right - left).clip(0))
         corner, height, width = (jax.lax.collapse(part, 1) for part in parts)
-        return cls(corner, height, width, pitches)
+        return cls(corner, height, width, pitch)
 
     @property
     def bins(self) -> int:
@@ -190,7 +191,7 @@ class PixelBlocks:
     def at(self, step: Array) -> tuple[Array, Array]:
         pixels = step * _PIXELS_PER_STEP + jnp.arange(_PIXELS_PER_STEP, dtype=jnp.int32)
         down, across = jnp.divmod(pixels[:, None], jnp.maximum(self.width, 1)[None])
-        rows = self.corner[None] + down * self.pitches[0] + across * self.pitches[1]
+        rows = self.corner[None] + down * self.pitch + across
         inside = pixels[:, None] < (self.height * self.width)[None]
         return jnp.where(inside, rows, NOTHING), jnp.ones(rows.shape, jnp.float32)
 

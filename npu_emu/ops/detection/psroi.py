@@ -89,7 +89,7 @@ class _PositionSensitive(Detection):
 
         bins = jnp.arange(group**2, dtype=jnp.int32).reshape(1, group, group)
         start = (bins * images + image[:, None, None]) * height * width
-        return PixelBlocks.of(start, ranges(y1, y2, height), ranges(x1, x2, width), (width, 1))
+        return PixelBlocks.of(start, ranges(y1, y2, height), ranges(x1, x2, width), width)
 
     def _roi_axis(self, rois: TensorDesc) -> int:
         """RoI r of batch b is row b * R + r, so only the outer of the two axes can be cut."""

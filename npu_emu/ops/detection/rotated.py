@@ -13,7 +13,7 @@ from npu_emu.layout import TensorDesc
 from npu_emu.numerics import exact
 from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.ops.base import Op
-from npu_emu.ops.detection.bilinear import Map
+from npu_emu.ops.detection.bilinear import Plane
 from npu_emu.ops.detection.grids import SampleGrid, check_grid, find_image
 from npu_emu.ops.detection.operands import as_table, require_floats
 from npu_emu.ops.detection.taps import pool, spread
@@ -54,10 +54,10 @@ class _Rotated(Op):
         else:
             w, h = jnp.maximum(w, 1), jnp.maximum(h, 1)
         return SampleGrid.of(
-            Map(image * height * width, height, width),
+            Plane(image * height * width, height, width),
             usable,
-            (-h / 2, -w / 2),
-            (exact.divide(h, self.pooled_height), exact.divide(w, self.pooled_width)),
+            jnp.stack([-h / 2, -w / 2]),
+            jnp.stack([exact.divide(h, self.pooled_height), exact.divide(w, self.pooled_width)]),
             (self.pooled_height, self.pooled_width),
             self.sampling_ratio,
             (y, x, -rois[5] if self.clockwise else rois[5]),

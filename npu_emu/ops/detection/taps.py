@@ -17,8 +17,8 @@ from npu_emu.numerics import exact
 
 State = TypeVar("State")
 
-NOTHING = -1
-"""The row of a tap that reads no pixel."""
+OUTSIDE, NOTHING = -1, -2
+"""The rows of a tap that reads a zero beside the map, and of one that only fills up a step."""
 
 
 class Taps(Protocol):
@@ -110,8 +110,8 @@ def pool_largest(table: Array, taps: Taps) -> Array:
 
 
 def _after_zeros(table: Array) -> Array:
-    """With a first row for NOTHING to read. Masking each tap would double the time."""
-    return jnp.pad(table, ((1, 0), (0, 0)))
+    """With rows for NOTHING and OUTSIDE to read. Masking each tap would double the time."""
+    return jnp.pad(table, ((-NOTHING, 0), (0, 0)))
 
 
 def _weighted(padded: Array, rows: Array, weights: Array) -> Array:
