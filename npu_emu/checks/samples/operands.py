@@ -1,0 +1,108 @@
+"""An operator's operands: their names, their data, and the form in which its kernel reads them."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from npu_emu import limits
+from npu_emu.checks.samples.contents import special_contents
+from npu_emu.errors import require
+from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.layout.tensor import as_tensor
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import is_float, x64_scope
+from npu_emu.ops import Op
+from npu_emu.ops.base import Tensors, as_tuple, descs_of
+
+_DOMAINS = (0.1, 0.9), (1.1, 2.0)
+"""Tried in turn where normal data gives inf or NaN, as it does for Log or Acosh."""
+
+
+def host_tensor(array: Any, desc: TensorDesc) -> Tensor:
+    """An origin array in the layout and dtype of `desc`, packed by NumPy."""
+    with np.errstate(over="ignore"):
+        data: Any = np.ascontiguousarray(desc.blocking.pack(np.asarray(array).astype(desc.dtype)))
+    return Tensor(data.reshape(desc.shape), desc)
+
+
+def origin_array(tensor: Tensor) -> np.ndarray:
+    return np.asarray(tensor.desc.blocking.unpack(np.asarray(tensor.data)))
+
+
+def argument_names(count: int, *functions: Callable[..., Any]) -> list[str]:
+    """From the first of `functions` that names `count` positional parameters."""
+    for function in filter(inspect.isroutine, functions):
+        parameters = [] if inspect.isbuiltin(function) else inspect.signature(function).parameters
+        names = [p.name for p in dict(parameters).values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        if len(names) >= count:
+            return names[:count]
+    return ["x"] if count == 1 else [f"x{position + 1}" for position in range(count)]
+
+
+def operand_names(op: Op, count: int) -> list[str]:
+    return argument_names(count, op.kernel, op.compute, op.layouts)
+
+
+def takes_gradient(op: Op, inputs: Sequence[TensorDesc | None]) -> list[int]:
+    """The positions of the inputs that get a gradient."""
+    excluded = {
+        position if position >= 0 else position + len(inputs) for position in op.no_gradient
+    }
+    return [at for at, d in enumerate(inputs) if d and is_float(d.dtype) and at not in excluded]
+
+
+def sample_operands(op: Op, operands: Sequence[Any], seed: int = 0) -> Tensors:
+    """`operands` as Tensors, with seeded data in place of each TensorDesc.
+
+    Floats are normal, and integers 0 or 1, unless the operator needs something else: RoIs lie in,
+    on and over the border, and the statistics of a backward operator belong to its input.
+    """
+    require(seed >= 0, f"a seed is not negative, unlike {seed}")
+    given = [x if x is None or isinstance(x, TensorDesc) else as_tensor(x) for x in operands]
+    descs = tuple(x.desc if isinstance(x, Tensor) else x for x in given)
+    for desc in (*filter(None, descs), *op.infer(*descs).outputs):
+        limits.check_fits_memory(desc, 8 * math.prod(desc.shape))
+    wanted = {at: x for at, x in enumerate(given) if isinstance(x, TensorDesc)}
+    rng = np.random.default_rng(seed)
+
+    def filled(domain: tuple[float, float] | None) -> tuple[Tensors, bool]:
+        tensors: list[Any] = list(given)
+        for at, desc in wanted.items():
+            tensors[at] = host_tensor(_random(desc, domain, rng), desc)
+        special = special_contents(op, tensors, rng)
+        for at in special.keys() & wanted.keys():
+            tensors[at] = host_tensor(special[at], wanted[at])
+        return tuple(tensors), bool(special) or not wanted or _gives_numbers(op, tensors)
+
+    attempts = map(filled, (None, *_DOMAINS))
+    return next((tensors for tensors, sound in attempts if sound), None) or filled(None)[0]
+
+
+def on_device(op: Op, inputs: Tensors, numerics: Numerics) -> Tensors:
+    """`inputs` in the dtypes that `numerics` assigns. Plain ones take the kernel's layout."""
+    reads = op.signature(descs_of(inputs), numerics).inputs
+
+    def placed(tensor: Tensor, read: TensorDesc) -> Tensor:
+        array: Any = origin_array(tensor)
+        if array.dtype != read.dtype and is_float(read.dtype):
+            with x64_scope(True):
+                array = numerics.round(array, read.dtype)
+        layout = read if tensor.desc.is_plain else tensor.desc
+        return host_tensor(array, layout.replace(dtype=read.dtype))
+
+    return tuple(tensor and read and placed(tensor, read) for tensor, read in zip(inputs, reads))
+
+
+def _random(
+    desc: TensorDesc, domain: tuple[float, float] | None, rng: np.random.Generator
+) -> np.ndarray:
+    if not is_float(desc.dtype):
+        return rng.integers(0, 2, desc.origin_shape)
+    return rng.uniform(*domain, desc.origin_shape) if domain else rng.normal(size=desc.origin_shape)
+
+
+def _gives_numbers(op: Op, inputs: Sequence[Tensor | None]) -> bool:
+    return all(np.isfinite(np.asarray(y.data)).all() for y in as_tuple(op(*inputs)))
