@@ -1,0 +1,159 @@
+"""How far a tiled result may lie from the whole one. docs/tiling.md states these bounds."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+
+from npu_emu.layout import Tensor
+from npu_emu.layout.padding import fill_padding
+from npu_emu.numerics import REFERENCE, Numerics
+from npu_emu.numerics.dtypes import FLOAT32, FLOAT64, is_float
+from npu_emu.ops.base import Tensors
+from npu_emu.slicing import AxisType
+from npu_emu.tiling.chains import Chain
+from npu_emu.tiling.sites import SUMS, Site, axes_of
+
+_SELECTING_OPS = ("MaxPoolV3", "Maximum", "Minimum", "Relu")
+_SELECTING_CUTS = (AxisType.REDUCEMAX, AxisType.REDUCEMIN)
+_FEWEST_TERMS = 64
+_NUDGE = 2.0**-12
+_HF32_ROUNDOFF = 2.0**-12
+_LEAST_DRIFT = 2.0**-19
+
+
+def is_exact(site: Site) -> bool:
+    """Whether it only moves, converts or picks elements, or gives no floats."""
+    op = site.op
+    if isinstance(op, Chain):
+        return all(is_exact(link.site) for link in op.links)
+    picks = op.op_type in _SELECTING_OPS or any(
+        a.reduction in _SELECTING_CUTS for a in axes_of(site)
+    )
+    floats = any(is_float(desc.dtype) for desc in site.outputs)
+    return op.moves_data or op.converts or picks or not floats
+
+
+def as_wide(array: object) -> np.ndarray:
+    array = np.asarray(array)
+    return array.astype(np.float64) if is_float(array.dtype) else array
+
+
+def distance(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """|actual - expected|. NaN equals NaN, and infinity lies one step past the largest value."""
+    if not is_float(expected.dtype):
+        gap = np.abs(actual.astype(np.complex128) - expected.astype(np.complex128))
+        return np.where(actual == expected, 0, np.maximum(gap, np.finfo(float).tiny))
+    info = jnp.finfo(expected.dtype)
+    beyond = min(2.0 ** min(info.maxexp, 1023), np.finfo(float).max)
+    a, b = (np.where(np.isinf(x), np.sign(x) * beyond, x) for x in map(as_wide, (actual, expected)))
+    return np.where(np.isnan(a) & np.isnan(b), 0, np.nan_to_num(np.abs(a - b), nan=np.inf))
+
+
+def spacing(expected: np.ndarray) -> np.ndarray:
+    """One step of the dtype of `expected`, at each of its values."""
+    info = jnp.finfo(expected.dtype)
+    size = np.clip(np.nan_to_num(np.abs(as_wide(expected))), float(info.tiny), float(info.max))
+    # A CPU flushes float32 subnormals in some loops and not in others.
+    floor = float(info.tiny) if expected.dtype.itemsize >= 4 else 0.0
+    return np.maximum(2.0 ** (np.floor(np.log2(size)) - info.nmant), floor)
+
+
+def drift(
+    expected: np.ndarray, dtypes: Iterable[np.dtype], nodes: int, numerics: Numerics
+) -> float:
+    """What one-step differences may grow to through `nodes` nodes: 2 sqrt(nodes) u max|y|."""
+    if not is_float(expected.dtype):
+        return 0.0
+    roundoffs = [float(jnp.finfo(dtype).eps) / 2 for dtype in dtypes if is_float(dtype)]
+    roundoffs += [_HF32_ROUNDOFF] * (numerics.hf32_conv or numerics.hf32_matmul)
+    values = np.abs(as_wide(expected))
+    largest = values[np.isfinite(values)].max(initial=0)
+    return 2 * math.sqrt(nodes) * max(*roundoffs, _LEAST_DRIFT) * float(largest)
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """For one node on given inputs: one step of the output's dtype, plus 16 sqrt(n) u S.
+
+    u is the accumulator's roundoff and n the number of terms. S, the size of what is added up,
+    is the operator's result on the inputs' magnitudes if it is a sum of products. For any other
+    it is how far the result moves when the inputs are nudged, over the size of the nudge.
+    """
+
+    site: Site
+    inputs: Tensors
+    numerics: Numerics
+
+    @property
+    def sums(self) -> bool:
+        op = self.site.op
+        return not is_exact(self.site) and (op.unit == "cube" or op.linear)
+
+    @property
+    def rule(self) -> str:
+        if is_exact(self.site):
+            return "exact"
+        if isinstance(self.site.op, Chain):
+            return f"drift over {len(self.site.op.links)} nodes"
+        return f"sum, n = {self.terms:,}" if self.sums else "rounding"
+
+    def at(self, output: int, expected: np.ndarray) -> np.ndarray:
+        op = self.site.op
+        if is_exact(self.site) or not is_float(expected.dtype):
+            return np.zeros(expected.shape)
+        if isinstance(op, Chain):
+            dtypes = (link.site.outputs[0].dtype for link in op.links)
+            return spacing(expected) + drift(expected, dtypes, len(op.links), self.numerics)
+        roundoff = np.finfo(FLOAT64 if expected.dtype == FLOAT64 else FLOAT32).eps / 2
+        size = np.nan_to_num(np.abs(as_wide(expected)) + self._sizes[output], posinf=0)
+        return spacing(expected) + 16 * float(roundoff) * math.sqrt(self.terms) * size
+
+    @cached_property
+    def terms(self) -> int:
+        """The most elements that one result adds up, as far as shapes and a run on ones tell."""
+        site = self.site
+        counts = [math.prod(a.extent for a in axes_of(site) if a.reduction in SUMS)]
+        counts += [math.prod(getattr(site.op, "ksize", ()))]
+        if self.sums:
+            counts += [np.nan_to_num(y, posinf=0).max(initial=0) for y in self._run(np.ones_like)]
+        return round(max(*counts, _FEWEST_TERMS))
+
+    @cached_property
+    def _sizes(self) -> list[np.ndarray]:
+        sizes = [np.zeros(desc.shape) for desc in self.site.outputs]
+        if self.sums:
+            sizes = list(map(np.abs, self._run(np.abs)))
+        if self.site.op.unit == "cube":
+            return sizes
+        rng, still = np.random.default_rng(0), self._run(lambda x: x)
+        for _ in range(3):
+            moved = self._run(lambda x: x * (1 + _NUDGE * rng.uniform(-1, 1, x.shape)), every=True)
+            sizes = [s + np.abs(a - b) / _NUDGE for s, a, b in zip(sizes, moved, still)]
+        return sizes
+
+    def _run(
+        self, change: Callable[[np.ndarray], np.ndarray], every: bool = False
+    ) -> Sequence[np.ndarray]:
+        """The unrounded results on changed floats. Coordinates change only if `every` is set."""
+
+        def changed(index: int, x: Tensor | None) -> Tensor | None:
+            if x is None or not is_float(x.desc.dtype):
+                return x
+            fixed = index in self.site.op.no_gradient
+            if fixed and not every:
+                return x
+            dtype = x.desc.dtype if fixed else _wide(x.desc.dtype)
+            data = np.asarray(change(np.asarray(x.data).astype(_wide(dtype)))).astype(dtype)
+            return fill_padding(Tensor.like(x.desc, data))  # type: ignore[arg-type]
+
+        inputs = tuple(changed(*item) for item in enumerate(self.inputs))
+        dtypes = tuple(_wide(desc.dtype) for desc in self.site.outputs)
+        return [np.asarray(y.data, float) for y in self.site.op.run(inputs, dtypes, REFERENCE)]
+
+
+def _wide(dtype: np.dtype) -> np.dtype:
+    return FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype

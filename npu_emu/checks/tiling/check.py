@@ -1,0 +1,200 @@
+"""`check_tiling`: node by node, and then end to end."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from npu_emu.checks.tiling.bounds import distance, drift
+from npu_emu.checks.tiling.kernels import Hooks
+from npu_emu.checks.tiling.nodes import Checker, NodeCheck
+from npu_emu.checks.tiling.report import OutputCheck, TilingReport
+from npu_emu.errors import blame, require
+from npu_emu.files.arrays import ARRAY_SUFFIXES, read_array, read_raw
+from npu_emu.graph import Node
+from npu_emu.layout import Tensor, TensorDesc, unpack
+from npu_emu.layout.tensor import as_tensor
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import is_float, is_traced, x64_scope
+from npu_emu.ops import Op
+from npu_emu.ops.base import Tensors
+from npu_emu.progress import track
+from npu_emu.runtime import Model
+from npu_emu.runtime.interpreter import Faults, bad_index_error, evaluate, walk
+from npu_emu.runtime.program import uses_x64
+from npu_emu.storage import PathLike
+from npu_emu.tiling import Plan, Tile, load_plan, make_plan
+from npu_emu.tiling.plan_files import from_document
+from npu_emu.tiling.requests import ByAxis
+from npu_emu.tiling.subjects import bind
+
+
+def check_tiling(
+    model_or_op: Model | Op,
+    inputs: Any,
+    tiles: int | ByAxis | None = None,
+    *,
+    devices: int | Mesh | None = None,
+    plan: Plan | PathLike | None = None,
+    kernel: Callable[..., Any] | None = None,
+    input_ranges: Callable[[Tile], Any] | None = None,
+    combine: Callable[[list[np.ndarray]], Any] | None = None,
+    junk: bool | float = False,
+    actual: Any = None,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    numerics: Numerics | None = None,
+    **cutting: Any,
+) -> TilingReport:
+    """Run in tiles or shards, and compare each node and then the outputs with the whole run.
+
+    Args:
+        tiles, devices, cutting: as for `tiling.make_plan`; with none, the planner chooses.
+        plan: a `Plan` or its file, in their place.
+        kernel: `kernel(tile, *tensors)` computes a tile from slices of the device arrays, and
+            returns its device data, or None to skip it. It may be plain NumPy.
+        input_ranges: `input_ranges(tile)` gives `{input: {origin axis: (first, last)}}`. What
+            the tile needs beyond these ranges holds junk.
+        combine: `combine(partials)` joins the partial results of one output tile.
+        junk: fill the inputs' padding with NaN, or with this number.
+        actual: what a real kernel wrote for the one node that is cut: a .bin or .npy file, an
+            array or a Tensor, or a list with one for each output.
+        rtol, atol: added to each node's bound.
+        numerics: the chip's behaviour, for an operator.
+    """
+    hooks = Hooks(kernel, input_ranges, combine, junk)
+    for tolerance in (rtol, atol):
+        valid = isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf
+        require(valid, f"rtol and atol are finite numbers from 0 up, not {tolerance!r}")
+    require(actual is None or not (kernel or input_ranges or combine), "give actual or your code")
+    cutting |= {"tiles": tiles, "devices": devices}
+    if plan is None:
+        plan = make_plan(model_or_op, inputs, numerics=numerics, **cutting)
+    else:
+        clashing = [name for name, value in cutting.items() if value is not None]
+        require(not clashing, f"a plan says how to cut, so leave out {' and '.join(clashing)}")
+        plan = _plan_for(plan, model_or_op, inputs, numerics)
+    feeds = plan.subject.feeds(inputs)
+    require(not is_traced(feeds), "a check needs values; under jax.jit or grad use plan.run")
+    given = {}
+    if actual is not None:
+        node = plan.node().node
+        given[node.name] = _read_outputs(actual, node.outputs)
+    checker = Checker(plan, hooks, float(rtol), float(atol))
+    with x64_scope(uses_x64(plan.graph)), np.errstate(all="ignore"):
+        nodes, outputs = _walk(checker, feeds, given, follow_tiles=isinstance(model_or_op, Op))
+        if isinstance(model_or_op, Op):
+            return TilingReport(plan, outputs, nodes, ())
+        if given or hooks != Hooks():
+            tiled = _walk(checker, feeds, given, follow_tiles=True)[1]
+        else:
+            tiled = plan.run(inputs)
+        ends = _compare_outputs(checker, tiled, outputs)
+        if all(node.ok for node in nodes) and not all(output.ok for output in ends):
+            ends = _excused(checker, feeds, given, tiled, ends)
+    return TilingReport(plan, tiled, nodes, ends)
+
+
+def _plan_for(plan: Any, source: Model | Op, inputs: Any, numerics: Numerics | None) -> Plan:
+    if isinstance(plan, str | os.PathLike):
+        return load_plan(plan, source, inputs, numerics=numerics)
+    require(isinstance(plan, Plan), "plan takes what tiling.make_plan returns, or its file")
+    if numerics is None and isinstance(source, Op):
+        numerics = plan.subject.numerics
+    subject = bind(source, inputs, numerics)
+    return plan if subject == plan.subject else from_document(plan.to_dict(), subject, plan.mesh)
+
+
+def _walk(
+    checker: Checker,
+    feeds: Mapping[str, Any],
+    given: Mapping[str, Sequence[Tensor]],
+    *,
+    follow_tiles: bool,
+) -> tuple[tuple[NodeCheck, ...], Any]:
+    """Run each node whole and in tiles. The next one reads the whole result, or the tiled one."""
+    plan = checker.plan
+    plans = {node.name: node for node in plan.nodes}
+    checks = {n.name: NodeCheck(n.name, n.node.op_type, n.describe()) for n in plan.nodes}
+    always = bool(checker.hooks != Hooks()) and len(plans) == 1
+
+    def both(node: Node, inputs: Tensors) -> Sequence[Tensor]:
+        faults = Faults()
+        whole = evaluate(node, inputs, plan.subject.numerics, faults)
+        if faults and faults[0][1]:
+            raise bad_index_error(node)
+        own = plans.get(node.name)
+        if not own or not (own.splits or always or node.name in given):
+            return whole
+        with blame(f"node {node.name!r}"):
+            checks[node.name], tiled = checker.check(own, inputs, whole, given.get(node.name))
+        on_host = (Tensor(np.asarray(y.data), y.desc) for y in tiled)  # type: ignore[arg-type]
+        return list(on_host) if follow_tiles else whole
+
+    env = {**plan.graph.arrays, **feeds}
+    for _ in track(walk(plan.graph, env, both), "Checking nodes", len(plan.graph.steps)):
+        pass
+    return tuple(checks.values()), plan.subject.results(env)
+
+
+def _compare_outputs(
+    checker: Checker, tiled: Mapping[str, np.ndarray], whole: Mapping[str, np.ndarray]
+) -> tuple[OutputCheck, ...]:
+    graph, numerics = checker.plan.subject.graph, checker.plan.subject.numerics
+    dtypes = {desc.dtype for node in graph.nodes for desc in node.outputs}
+
+    def compared(name: str, expected: np.ndarray) -> OutputCheck:
+        error = float(distance(tiled[name], expected).max(initial=0))
+        allowed = drift(expected, dtypes, len(graph.nodes), numerics)
+        return OutputCheck(name, error, allowed, error <= allowed)
+
+    return tuple(compared(*item) for item in whole.items())
+
+
+def _excused(
+    checker: Checker,
+    feeds: Mapping[str, Any],
+    given: Mapping[str, Sequence[Tensor]],
+    tiled: Mapping[str, np.ndarray],
+    ends: tuple[OutputCheck, ...],
+) -> tuple[OutputCheck, ...]:
+    """A threshold or a sort can turn one step of rounding into another result.
+
+    That is no fault of the tiling if each node is right on the inputs of the tiled run too.
+    """
+    nodes, stepwise = _walk(checker, feeds, given, follow_tiles=True)
+    if not all(node.ok for node in nodes):
+        return ends
+    note = "the model amplifies rounding: each node of the tiled run is within its own bound"
+    return tuple(
+        replace(end, ok=True, note=note) if again.ok and not end.ok else end
+        for end, again in zip(ends, _compare_outputs(checker, tiled, stepwise))
+    )
+
+
+def _read_outputs(actual: Any, descs: Sequence[TensorDesc]) -> list[Tensor]:
+    listed = list(actual) if isinstance(actual, list | tuple) else [actual]
+    require(len(listed) == len(descs), f"the node has {len(descs)} outputs, not {len(listed)}")
+    return list(map(_read_output, listed, descs))
+
+
+def _read_output(given: Any, desc: TensorDesc) -> Tensor:
+    if isinstance(given, str | os.PathLike):
+        typed = Path(given).suffix.lower() in ARRAY_SUFFIXES
+        given = read_array(given) if typed else read_raw(given, desc)
+    tensor = as_tensor(given)
+    moved = isinstance(given, Tensor) and not tensor.desc.same_layout(desc)
+    data = np.asarray(unpack(tensor) if moved else tensor.data)
+    require(
+        data.shape in (desc.shape, desc.origin_shape)
+        and is_float(data.dtype) == is_float(desc.dtype),
+        f"the kernel's output is {data.dtype}{list(data.shape)}, but the node gives {desc}",
+    )
+    data = data if data.shape == desc.shape and not moved else desc.blocking.pack(data)
+    return Tensor(data.astype(desc.dtype), desc)  # type: ignore[arg-type]
