@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from npu_emu import layout, ops, slicing
+    from npu_emu.checks.accuracy import compare, suggest_keep_dtype
+    from npu_emu.checks.golden import verify_golden, write_golden
+    from npu_emu.checks.gradients import check_gradients
+    from npu_emu.checks.tiling import check_tiling
     from npu_emu.chips import Chip
+    from npu_emu.files.conversion import read_tensor
+    from npu_emu.files.excerpts import save_nodes
+    from npu_emu.tiling import use_cpu_devices
     from npu_emu.errors import NpuEmuError, NpuEmuWarning
     from npu_emu.frontend import parser
     from npu_emu.numerics import Numerics
@@ -20,10 +27,19 @@ _HOMES = {
     "NpuEmuError": "errors",
     "NpuEmuWarning": "errors",
     "Numerics": "numerics",
+    "check_gradients": "checks.gradients",
+    "check_tiling": "checks.tiling",
+    "compare": "checks.accuracy",
     "load": "runtime",
     "parser": "frontend",
+    "read_tensor": "files.conversion",
+    "save_nodes": "files.excerpts",
+    "suggest_keep_dtype": "checks.accuracy",
+    "use_cpu_devices": "tiling",
+    "verify_golden": "checks.golden",
+    "write_golden": "checks.golden",
 }
-_SUBPACKAGES = ("backend", "frontend", "layout", "ops", "plots", "slicing", "tiling")
+_SUBPACKAGES = ("backend", "demo", "frontend", "layout", "ops", "plots", "slicing", "tiling")
 
 __all__ = [
     "Chip",
@@ -31,6 +47,7 @@ __all__ = [
     "NpuEmuError",
     "NpuEmuWarning",
     "Numerics",
+    "check_gradients", "check_tiling", "compare", "read_tensor", "save_nodes", "suggest_keep_dtype", "use_cpu_devices", "verify_golden", "write_golden",
     "layout",
     "load",
     "ops",

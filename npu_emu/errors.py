@@ -9,6 +9,10 @@ class NpuEmuError(Exception):
     """Bad input: the message names the cause and, where there is one, the next step."""
 
 
+class NoKernel(NpuEmuError):
+    """A chip cannot run an operator in the dtype that is asked for."""
+
+
 class NpuEmuWarning(UserWarning):
     """The emulation goes on, but ATC or the device would behave differently."""
 

@@ -111,6 +111,24 @@ class Report(Shown):
         write_json(path, self.to_dict())
 
 
+@dataclass(frozen=True, repr=False)
+class Listing(Report):
+    """A report of `kind` that is some `facts`, and `rows` with equal keys under the name `key`."""
+
+    kind: str
+    facts: Mapping[str, Any]
+    key: str
+    rows: Sequence[Mapping[str, Any]]
+    notes: Sequence[str] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return document(self.kind, self._version, {**self.facts, self.key: self.rows})
+
+    def _blocks(self) -> Iterable[Block]:
+        table = Table("", list(self.rows[0]), [list(row.values()) for row in self.rows])
+        return [*(f"{name}: {fact}" for name, fact in self.facts.items()), table, *self.notes]
+
+
 def print_blocks(blocks: Iterable[Block], file: IO[str]) -> None:
     """A terminal gets colour and wrapped lines; a pipe gets neither."""
     console = Console(file=file, width=None if file.isatty() else _PIPE_WIDTH, force_jupyter=False)

@@ -74,3 +74,15 @@ def parse_input_shape(text: str) -> dict[str, list[int | None]]:
         require(colon, f'--input_shape needs a name before each shape, as in "input:{entry}"')
         shapes[name.strip()] = [extent(word.strip()) for word in dims.split(",") if dims.strip()]
     return shapes
+
+
+def parse_shape(flag: str, text: str) -> list[int]:
+    """From "1,3,8,8", "1x3x8x8" or "(1, 3, 8, 8)"."""
+    words = [word for word in re.split(r"[\sx,]+", text.strip("()[] ")) if word]
+    require(all(map(str.isdecimal, words)), f"{flag} looks like 1,3,224,224, not {text!r}")
+    return list(map(int, words))
+
+
+def ignore_output(output: str | None) -> None:
+    if output is not None:
+        warnings.warn("--output has no effect on this command", NpuEmuWarning, stacklevel=1)

@@ -15,7 +15,7 @@ from npu_emu.chips import DEFAULT_SOC
 from npu_emu.cli.atc import parse_input_shape, split_entries
 from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require
 from npu_emu.reports import Report, print_blocks
-from npu_emu.storage import read_json, read_text
+from npu_emu.storage import read_json, read_text, write_json
 
 if TYPE_CHECKING:
     from npu_emu.files.inputs import Sample
@@ -43,7 +43,7 @@ class Common:
     def finish(self, report: Report) -> int:
         """Print and save `report`; gives the exit status."""
         if self.json:
-            report.save(self.json)
+            write_json(self.json, report.to_dict())
         print_blocks(report._blocks(), sys.stdout)
         return 0 if getattr(report, "ok", True) else 1
 
@@ -132,7 +132,7 @@ class ModelFlags:
 
         return with_shapes(model._source.inputs, parse_input_shape(self.input_shape or ""))
 
-    def samples(self, model: "Model") -> list["Sample"]:
+    def samples(self, model: "Model", shapes_suffice: bool = False) -> list["Sample"]:
         from npu_emu.files.inputs import random_sample, read_samples
         from npu_emu.runtime.feeds import by_name
 
@@ -142,11 +142,12 @@ class ModelFlags:
         sample = random_sample(declared, self.seed)
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in sample.items())
         message = f"no --input is given, so the inputs are random (seed {self.seed}): {shapes}"
-        warnings.warn(message, NpuEmuWarning, stacklevel=1)
+        if not shapes_suffice or any(d.shape != sample[d.name].shape for d in declared):
+            warnings.warn(message, NpuEmuWarning, stacklevel=1)
         return [sample]
 
-    def sample(self, model: "Model") -> "Sample":
-        first, *others = self.samples(model)
+    def sample(self, model: "Model", shapes_suffice: bool = False) -> "Sample":
+        first, *others = self.samples(model, shapes_suffice)
         require(not others, "this command takes one sample; give each input once")
         return first
 

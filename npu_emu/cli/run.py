@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
-from npu_emu.reports import Block, Report, Table
+from npu_emu.reports import Listing
 
 
 def run(
@@ -30,6 +30,7 @@ def run(
         dump: A folder for every node's outputs, as Huawei's tools take their reference data.
     """
     from npu_emu.files.arrays import write_arrays
+    from npu_emu.files.reference import write_reference
 
     common.start()
     loaded = flags.load(model, chip)
@@ -37,14 +38,15 @@ def run(
     outputs = loaded(inputs)
     notes = []
     if dump:
-        from npu_emu.files.reference import write_reference
-
         notes.append(f"Wrote {len(write_reference(loaded, inputs, dump))} tensors to {dump}.")
     files = write_arrays(output, outputs) if output else {}
     if not output:
         notes.append("Add --output FOLDER to save the outputs.")
     rows = [_summary(name, array) | {"file": files.get(name)} for name, array in outputs.items()]
-    return common.finish(_Run(str(model), str(loaded.numerics), rows, notes))
+    if any(row["nonfinite"] for row in rows):
+        notes.append("An output holds inf or NaN; `npu-emu compare` finds the node that causes it.")
+    facts = {"model": model, "numerics": str(loaded.numerics)}
+    return common.finish(Listing("run", facts, "outputs", rows, notes))
 
 
 def _summary(name: str, array: np.ndarray) -> dict[str, Any]:
@@ -58,23 +60,3 @@ def _summary(name: str, array: np.ndarray) -> dict[str, Any]:
         "max": float(finite.max()) if finite.size else None,
         "nonfinite": values.size - finite.size,
     }
-
-
-@dataclass(frozen=True, repr=False)
-class _Run(Report):
-    model: str
-    numerics: str
-    outputs: list[dict[str, Any]]
-    notes: list[str]
-
-    _kind = "run"
-
-    def _blocks(self) -> Iterator[Block]:
-        yield f"{self.model}: {self.numerics}"
-        yield Table("", list(self.outputs[0]), [list(row.values()) for row in self.outputs])
-        yield from self.notes
-        if any(row["nonfinite"] for row in self.outputs):
-            yield "An output holds inf or NaN; `npu-emu compare` finds the node that causes it."
-
-    def _content(self) -> Mapping[str, Any]:
-        return {"model": self.model, "numerics": self.numerics, "outputs": self.outputs}

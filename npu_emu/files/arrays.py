@@ -20,6 +20,7 @@ from npu_emu.numerics.dtypes import BFLOAT16, as_dtype, bit_width, is_float
 from npu_emu.storage import PathLike, accessing, file_stems, staged_folder
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pb")
+RAW_SUFFIXES = (".bin", ".raw", ".dat")
 
 
 def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
@@ -110,3 +111,11 @@ def write_arrays(folder: PathLike, arrays: Mapping[str, np.ndarray]) -> dict[str
         for name, array in arrays.items():
             np.save(scratch / files[name], for_npy(np.asarray(array)))
     return {name: Path(folder, file) for name, file in files.items()}
+
+
+def write_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """A .npz file. Unlike numpy.savez, it takes any name, such as "file"."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, for_npy(np.asarray(array)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from npu_emu import limits
 from npu_emu.errors import NpuEmuError, blame, require, unknown
-from npu_emu.files.arrays import ARRAY_SUFFIXES, read_array, read_arrays, read_raw
+from npu_emu.files.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, read_array, read_arrays, read_raw
 from npu_emu.frontend.source import Declared
 from npu_emu.layout import TensorDesc
 from npu_emu.numerics.dtypes import FLOAT32, is_float
@@ -39,17 +39,20 @@ def with_shapes(
     return list(inputs.values())
 
 
-def read_samples(declared: Sequence[Declared], specs: Sequence[str]) -> list[Sample]:
+def read_samples(
+    declared: Sequence[Declared], specs: Sequence[str], role: str = "input"
+) -> list[Sample]:
     """From NAME=FILE and FILE entries. An input that comes again starts a further sample.
 
     A .npz file holds arrays by input name. Other files with no name go to the inputs in order.
+    In the role "output", some may be left out.
     """
     inputs = {entry.name: entry for entry in declared}
     found: dict[str, list[np.ndarray]] = {name: [] for name in inputs}
     for spec in specs:
         named = [name for name in inputs if spec.startswith(f"{name}=")]
         if not named and "=" in spec and not Path(spec).exists():
-            raise unknown("input", spec.partition("=")[0], inputs)
+            raise unknown(role, spec.partition("=")[0], inputs)
         require(inputs, "the model takes no inputs")
         name = max(named, key=len) if named else min(found, key=lambda name: len(found[name]))
         path = Path(spec.removeprefix(f"{name}=") if named else spec).expanduser()
@@ -61,12 +64,13 @@ def read_samples(declared: Sequence[Declared], specs: Sequence[str]) -> list[Sam
                 arrays = dict(zip([name], arrays.values()))
         for name, array in arrays.items():
             if name not in inputs:
-                raise unknown(f"input in {path}", name, inputs)
+                raise unknown(f"{role} in {path}", name, inputs)
             found[name].append(array)
+    found = {name: given for name, given in found.items() if given or role == "input"}
     count = max(map(len, found.values()), default=1)
     for name, given in found.items():
         require(given, f"no file is given for {name!r} ({inputs[name]}); add --input {name}=FILE")
-        require(len(given) in (1, count), f"input {name!r} has {len(given)} of {count} samples")
+        require(len(given) in (1, count), f"{role} {name!r} has {len(given)} of {count} samples")
     return [{name: given[at % len(given)] for name, given in found.items()} for at in range(count)]
 
 
@@ -74,7 +78,7 @@ def _read_input(path: Path, declared: Declared) -> np.ndarray:
     if path.suffix.lower() in ARRAY_SUFFIXES:
         return read_array(path, declared.name)
     require(
-        path.suffix.lower() in (".bin", ".raw", ".dat"),
+        path.suffix.lower() in RAW_SUFFIXES,
         f"{path} is not a .npy, .npz, .pb or raw .bin file; save the preprocessed tensor as one",
     )
     dims, dtype = declared.shape, declared.dtype or FLOAT32

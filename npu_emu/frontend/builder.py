@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -89,8 +90,8 @@ class Builder:
         self.nodes.append(Node(name, op, tuple(sources), tuple(results), *origin))
         return results
 
-    def rename(self, position: int, name: str) -> None:
-        self.nodes[position] = replace(self.nodes[position], name=name)
+    def amend(self, position: int, **changes: Any) -> None:
+        self.nodes[position] = replace(self.nodes[position], **changes)
 
     def contents(self, value: Value, live: Callable[[], Iterable[Value]]) -> np.ndarray | None:
         """What `value` holds; None if it is traced, or changes from one iteration to the next.

@@ -78,7 +78,7 @@ class Parse:
             finally:
                 self._open.pop()
             if owner is None:
-                self._name_main_op(node, start)
+                self._label_ops(node, start, scope)
             for name in dying:
                 scope.pop(name, None)
         return [scope[declared.name] for declared in graph.outputs]
@@ -104,8 +104,8 @@ class Parse:
             require(not output.name, f"it has no output {output.name!r}, only {len(results)}")
         return {output.name: x for output, x in zip(node.outputs, results) if output.name}
 
-    def _name_main_op(self, node: OnnxNode, start: int) -> None:
-        """The op that does the node's work, and not a reshape around it, takes the node's name."""
+    def _label_ops(self, node: OnnxNode, start: int, scope: Mapping[str, Any]) -> None:
+        """Mark the node's outputs. The op that does its work, not a reshape, takes its name."""
         nodes = self.builder.nodes
 
         def importance(position: int) -> tuple[bool, bool, int]:
@@ -119,7 +119,11 @@ class Parse:
             repeated = node.name in self._named
             self._named.add(node.name)
             name = self.builder.names.claim(node.name) if repeated else node.name
-            self.builder.rename(max(own, key=importance), name)
+            self.builder.amend(max(own, key=importance), name=name)
+        outputs = enumerate(scope.get(declared.name) for declared in node.outputs)
+        ports = {value.name: port for port, value in outputs if isinstance(value, Value)}
+        for at in own:
+            self.builder.amend(at, ports=tuple(ports.get(v.name) for v in nodes[at].results))
 
 
 def _run_parser(parser: Parser, emitter: Emitter, node: OnnxNode, inputs: list[Any]) -> Any:

@@ -1,11 +1,14 @@
 """Values, nodes and graphs. Values are told apart by name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from npu_emu.graph import listing
+from npu_emu.reports import Block, Report
 from npu_emu.layout import TensorDesc
 from npu_emu.ops import Op
 
@@ -91,6 +94,7 @@ class Node:
         sources, results: the values that it reads and writes; None is an absent input.
         onnx_name, onnx_type: the ONNX node that it stems from, or that it converts an input of.
         inserted: whether lowering added it.
+        ports: for each result, its index among the outputs of the ONNX node, if it is one.
     """
 
     name: str
@@ -100,6 +104,7 @@ class Node:
     onnx_name: str = ""
     onnx_type: str = ""
     inserted: bool = False
+    ports: tuple[int | None, ...] = ()
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, descs)) for descs in (self.inputs, self.outputs))
@@ -126,9 +131,18 @@ class Node:
     def is_weight(self) -> bool:
         return self.results[0].is_weight
 
+    @property
+    def subgraphs(self) -> tuple["Graph", ...]:
+        match self.op:
+            case If(then, otherwise):
+                return then, otherwise
+            case Scan(body) | While(body):
+                return (body,)
+        return ()
+
 
 @dataclass(frozen=True, repr=False)
-class Graph:
+class Graph(Report):
     """Nodes in an order in which they can run.
 
     Attributes:
@@ -146,8 +160,13 @@ class Graph:
     carried: tuple[Value, ...] = ()
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
 
-    def __repr__(self) -> str:
-        return f"<Graph of {len(self.nodes)} nodes>"
+    _kind = "graph"
+
+    def _blocks(self) -> Iterator[Block]:
+        return listing.blocks(self)
+
+    def _content(self) -> Mapping[str, Any]:
+        return {"tensors": list(listing.records(self))}
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

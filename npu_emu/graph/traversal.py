@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from npu_emu.graph.structure import Graph, If, Node, Scan, Value, While
+from npu_emu.graph.structure import Graph, Node, Value
 
 Step = TypeVar("Step")
 
@@ -46,20 +46,19 @@ def last_uses(
     return dying
 
 
-def subgraphs(node: Node) -> tuple[Graph, ...]:
-    match node.op:
-        case If(then, otherwise):
-            return then, otherwise
-        case Scan(body) | While(body):
-            return (body,)
-    return ()
+def nested(nodes: Iterable[Node]) -> Iterator[Node]:
+    """`nodes`, each after the nodes of its subgraphs."""
+    for node in nodes:
+        for inner in node.subgraphs:
+            yield from nested(inner.steps)
+        yield node
 
 
 def all_values(graph: Graph) -> Iterator[Value]:
     """The values of `graph`, and of the graphs inside it."""
     yield from graph.values
     for node in graph.steps:
-        for inner in subgraphs(node):
+        for inner in node.subgraphs:
             yield from all_values(inner)
 
 

@@ -7,7 +7,6 @@ from npu_emu.errors import NpuEmuWarning, blame
 from npu_emu.graph import Control, Graph, If, Names, Node, Value
 from npu_emu.layout import TensorDesc
 from npu_emu.lowering.target import Target
-from npu_emu.numerics import REFERENCE
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Cast, Op, TransData
 from npu_emu.ops.base import Signature
@@ -51,7 +50,7 @@ class Lowering:
             placed.desc.replace(dtype=value.dtype) if value and placed else None
             for value, placed in zip(node.sources, arriving)
         )
-        numerics = REFERENCE if node.is_weight else self.target.numerics
+        numerics = self.target.numerics_of(node)
         if not numerics.is_reference and not op.exists_on(numerics.chip):
             warnings.warn(
                 f"{numerics.chip.name} has no {op.op_type}; node {node.onnx_name!r} runs here, "

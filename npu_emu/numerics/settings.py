@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from npu_emu.chips import DEFAULT_SOC, Chip, Generation, find_chip
-from npu_emu.errors import NpuEmuError, require
+from npu_emu.errors import NoKernel, require
 from npu_emu.numerics import rounding
 from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from npu_emu.numerics.mixlist import MixList
@@ -127,7 +127,7 @@ class Numerics:
         for dtype in [] if refused else fallbacks:
             if dtype in kernels:
                 return dtype
-        raise NpuEmuError(
+        raise NoKernel(
             f"{self.chip.name} has no {wanted} kernel for {op_types[0]}; let it run in fp16 "
             "(force_fp16, and not in keep_dtype), or choose another chip, such as Ascend910B1"
         )

@@ -1,13 +1,14 @@
 """`load`, and the checks of its options."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import onnx
 
 from npu_emu.chips import DEFAULT_SOC, Chip
-from npu_emu.errors import unknown
+from npu_emu.errors import NpuEmuWarning, unknown
 from npu_emu.frontend.reading import read_model
 from npu_emu.frontend.source import OnnxGraph
 from npu_emu.lowering import Target
@@ -62,18 +63,21 @@ def load(
     ends = _names(outputs) if outputs else None
     source = read_model(model, strict=strict, outputs=ends, output_dtype=output_dtype)
     kept = frozenset(_names(keep_dtype))
-    _check_kept(kept, source)
+    _check_names(kept, changes, source)
     target = Target(numerics, kept, bool(weight_clip))
-    return Model(source, target, {"rotated_roi_format": rotated_roi_format})
+    return Model(source, target, {"model": model, "rotated_roi_format": rotated_roi_format})
 
 
 def _names(given: Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _check_kept(kept: frozenset[str], source: OnnxGraph) -> None:
+def _check_names(kept: frozenset[str], mixlist: MixList, source: OnnxGraph) -> None:
     nodes = [node for graph in source.walk() for node in graph.nodes]
     op_types = {*op_classes(), *(node.op_type for node in nodes)}
     known = {*(node.name for node in nodes), *(OP_TYPE_PREFIX + name for name in op_types)}
     for name in sorted(kept - known):
         raise unknown("node in keep_dtype", name, sorted(known))
+    # Such a list serves many models, so it may name device ops that are not emulated.
+    for name in sorted(mixlist.op_types - op_types):
+        warnings.warn(str(unknown("op type in the mix list", name, op_types)), NpuEmuWarning, 3)

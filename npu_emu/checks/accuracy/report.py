@@ -1,0 +1,209 @@
+"""The result of a comparison."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from npu_emu.checks.accuracy.device import DeviceTensor
+from npu_emu.checks.accuracy.page import error_chart, html_page
+from npu_emu.checks.accuracy.probe import Effect, LostWeight
+from npu_emu.checks.accuracy.selection import Survivors
+from npu_emu.checks.accuracy.verdict import Judgement
+from npu_emu.checks.metrics import COLUMNS, Metrics
+from npu_emu.reports import Block, Report, Table, Verdict, blocks_as_html
+from npu_emu.storage import PathLike, write_file
+
+Outcome = Literal["pass", "fail", "inconclusive"]
+
+_SHOWN_ROWS = 6
+_BRIEF = ("node", "op_type", "own_error", COLUMNS[1], "overflowed", "became_nan", "flushed", "headroom")
+_HEADINGS = ("node", "type", "own error", "error so far", "overflowed", "NaN", "flushed", "headroom")
+
+
+@dataclass(frozen=True)
+class NodeRow:
+    """One output of an ONNX node. `metrics` is the error so far, and `effect` the node's own."""
+
+    node: str
+    output: int
+    op_type: str
+    tensor: str
+    metrics: Metrics | None
+    effect: Effect
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Report):
+    """What `compare` found. `to_dict` and `save` give all of it.
+
+    Attributes:
+        verdict: "pass", "fail" or "inconclusive".
+        stretch: if the outputs fail, the nodes from `first_bad` to where its values would be
+            back in range.
+    """
+
+    numerics: str
+    verdict: Outcome
+    stretch: list[str]
+    outputs: list[Judgement]
+    expected: list[Judgement]
+    nodes: list[NodeRow]
+    weights: list[LostWeight]
+    survivors: list[Survivors]
+    device: list[DeviceTensor]
+    unmatched_dumps: list[str]
+    dump_errors: list[str]
+    not_modelled: list[str]
+    keep_dtype: list[str] | None = None
+    notes: Sequence[str] = ()
+
+    _kind = "comparison"
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "pass"
+
+    @property
+    def first_bad(self) -> str | None:
+        """The node that causes the outputs to fail."""
+        return self.stretch[0] if self.stretch else None
+
+    def save(self, path: PathLike) -> None:
+        """Write it as one HTML page, as a CSV table of the nodes, or else as JSON, by suffix."""
+        suffix = Path(path).suffix.lower()
+        if suffix in (".csv", ".html"):
+            write_file(path, self._csv() if suffix == ".csv" else self._page())
+        else:
+            super().save(path)
+
+    def _csv(self) -> str:
+        return _table("", self.nodes).as_csv()
+
+    def _page(self) -> str:
+        headline, *rest = self._blocks(most=None)
+        rows = [_record(row) for row in self.nodes]
+        chart = error_chart([(r["node"], r[COLUMNS[1]], r["own_error"]) for r in rows], self.first_bad)
+        return html_page(blocks_as_html([headline]) + chart + blocks_as_html(rest))
+
+    def _content(self) -> Mapping[str, Any]:
+        content = {"ok": self.ok, "first_bad": self.first_bad}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            is_rows = isinstance(value, list) and value and not isinstance(value[0], str)
+            content[field.name] = list(map(_record, value)) if is_rows else value
+        return content
+
+    def _blocks(self, most: int | None = _SHOWN_ROWS) -> Iterator[Block]:
+        yield Verdict(None if self.verdict == "inconclusive" else self.ok, self._headline())
+        yield from self._explanation()
+        yield _judgements("Outputs against the reference", self.outputs, most)
+        if self.expected:
+            yield _judgements("Outputs against the expected ones", self.expected, most)
+        if self.nodes:
+            yield self._worst_nodes(most) if most else _table("Nodes", self.nodes)
+        weights = sorted(self.weights, key=lambda w: (-w.clipped, -w.flushed / w.size))
+        # A large weight always has a few values that are too small for fp16.
+        telling = [w for w in weights if w.clipped or w.flushed * 20 > w.size or not most]
+        if telling:
+            yield _table("Weights that were clipped or flushed to zero", telling, most)
+        if self.survivors:
+            yield _table("Candidates that survive each selection", self.survivors, most)
+        yield from self._device_blocks(most)
+        yield f"Not modelled: {'; '.join(self.not_modelled)}."
+
+    def _headline(self) -> str:
+        if self.first_bad:
+            return f"FAIL: node {self.first_bad!r} breaks the outputs on {self.numerics}."
+        if self.ok:
+            return f"PASS: the outputs on {self.numerics} agree with the reference."
+        if self.verdict == "fail":
+            other = "your expected outputs" if not all(j.ok for j in self.expected) else "the device"
+            return f"FAIL: the emulation of {self.numerics} differs from {other}."
+        if (self.unmatched_dumps or self.dump_errors) and not self.device:
+            return "INCONCLUSIVE: no dumped tensor matches a node; is the dump from this model?"
+        return (
+            "INCONCLUSIVE: the reference itself gives nothing (zeros, NaN or no boxes). "
+            "Give real inputs, preprocessed as the model expects."
+        )
+
+    def _explanation(self) -> Iterator[str]:
+        culprit = next((row for row in self.nodes if row.node == self.first_bad), None)
+        if culprit:
+            yield f"In this {culprit.op_type}, {_cause(culprit)}."
+        yield from self.notes
+        if self.first_bad and not self.notes:
+            yield "--suggest_keep_dtype FILE, or suggest_keep_dtype(), finds nodes to keep in fp32."
+        if not self.first_bad and not all(judgement.ok for judgement in self.expected):
+            yield "Precision is not the cause: check the inputs, their preprocessing and the export."
+
+    def _worst_nodes(self, most: int) -> Table:
+        def harm(row: NodeRow) -> tuple[bool, bool, float]:
+            effect = row.effect
+            return row.node == self.first_bad, effect.overflowed + effect.became_nan > 0, effect.own_error
+
+        worst = {id(row) for row in sorted(self.nodes, key=harm, reverse=True)[:most]}
+        records = (_record(row) for row in self.nodes if id(row) in worst)
+        title = f"The {len(worst)} nodes of {len(self.nodes)} that lose most, in the model's order"
+        return Table(title, _HEADINGS, [[record[key] for key in _BRIEF] for record in records])
+
+    def _device_blocks(self, most: int | None) -> Iterator[Block]:
+        if self.device:
+            tensors = sorted(self.device, key=lambda t: t.metrics.agree) if most else self.device
+            brief = ("node", "output", *COLUMNS[:2], "emulation_agrees")
+            yield _table("The device against the emulation", tensors, most, brief if most else ())
+        if suspect := next((tensor for tensor in self.device if tensor.is_suspect), None):
+            yield (
+                f"The device first differs at node {suspect.node!r}, where the emulation agrees "
+                "with the reference: the compiler or the kernel is the suspect."
+            )
+        if self.unmatched_dumps:
+            rows = [[name] for name in self.unmatched_dumps]
+            yield Table(_counted("Unmatched dumps", rows, most), ["file"], rows[:most])
+        yield from (f"error: {error}" for error in self.dump_errors)
+
+
+def _cause(row: NodeRow) -> str:
+    effect = row.effect
+    if effect.overflowed:
+        excess = f", by up to {1 / effect.headroom:.3g} times" if effect.headroom < 1 else ""
+        return f"{effect.overflowed:,} values overflow{excess}"
+    if effect.became_nan:
+        return f"{effect.became_nan:,} values become NaN"
+    if effect.lost_weights or effect.flushed:
+        what = "weights are clipped or" if effect.lost_weights else "values are"
+        return f"{effect.lost_weights or effect.flushed:,} {what} flushed to zero"
+    return (
+        f"rounding adds an error of {effect.own_error:.2g}, in digits that the outputs need "
+        "(fp16 has three, and holds whole numbers only up to 2048)"
+    )
+
+
+def _record(row: Any) -> dict[str, Any]:
+    """A row as flat data, with its metrics under msprobe's names."""
+    record: dict[str, Any] = {}
+    for key, value in vars(row).items():
+        if key == "metrics":
+            record |= value.by_column() if value else dict.fromkeys(COLUMNS)
+        else:
+            record |= vars(value) if key == "effect" else {key: value}
+    return record | ({"ok": row.ok} if isinstance(row, Judgement) else {})
+
+
+def _counted(title: str, rows: Sequence[Any], most: int | None) -> str:
+    return f"{title} ({most} of {len(rows)})" if most and len(rows) > most else title
+
+
+def _table(title: str, rows: Sequence[Any], most: int | None = None, keys: Sequence[str] = ()) -> Table:
+    records = [_record(row) for row in rows[:most]]
+    keys = keys or [*(records[0] if records else ["node"])]
+    return Table(_counted(title, rows, most), keys, [[r[key] for key in keys] for r in records])
+
+
+def _judgements(title: str, rows: Sequence[Judgement], most: int | None) -> Table:
+    if not most:
+        return _table(title, rows)
+    sample = ["sample"] * any(row.sample for row in rows)
+    remark = ["remark"] * any(row.remark for row in rows)
+    failing_first = sorted(rows, key=lambda row: row.ok)
+    return _table(title, failing_first, most, ["output", *sample, "ok", *COLUMNS[:2], *remark])

@@ -1,0 +1,77 @@
+"""Steps that pick candidates, after which a harmless error may change the order of rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from npu_emu.numerics.dtypes import is_integer
+from npu_emu.ops.selection import TopKV2
+from npu_emu.runtime.stepping import Step, on_host
+
+SUPPRESSING = frozenset({"NonMaxSuppression", "BatchMultiClassNMS", "NPUBatchNms"})
+SELECTING = SUPPRESSING | {"TopK", "NonZero", "Compress", "Unique"}
+
+ROW_TOLERANCE = 0.02
+_MOST_PRODUCTS = 10**10
+
+
+@dataclass(frozen=True)
+class Survivors:
+    """How many candidates pass one step in each run, and for TopK how many are the same ones."""
+
+    node: str
+    op_type: str
+    sample: int
+    emulated: int
+    reference: int
+    shared: int | None
+
+
+def survivors(emulated: Step, reference: Step, sample: int) -> Survivors | None:
+    """A selecting op gives its picks (TopK), or else their count, as its last output."""
+    node, op, last = emulated.node, emulated.node.op, emulated.node.outputs[-1]
+    gives_count = len(node.outputs) > 1 and last.rank <= 1 and is_integer(last.dtype)
+    if node.onnx_type not in SELECTING or not (gives_count or isinstance(op, TopKV2)):
+        return None
+    x, y = (on_host(step.outputs[-1]) for step in (emulated, reference))
+    if not isinstance(op, TopKV2):
+        return Survivors(node.onnx_name, node.onnx_type, sample, int(x.sum()), int(y.sum()), None)
+    shared = None
+    if x.shape == y.shape:
+        both = np.sort(np.concatenate([x, y], op.dim), op.dim)
+        shared = int(np.count_nonzero(np.diff(both, axis=op.dim) == 0))
+    return Survivors(node.onnx_name, node.onnx_type, sample, x.size, y.size, shared)
+
+
+def match_rows(actual: np.ndarray, reference: np.ndarray, exactly: bool) -> tuple[int, int] | None:
+    """(rows with a partner, rows) along the axis on which most have one; None if none fits."""
+    tolerance = 0.0 if exactly else ROW_TOLERANCE
+    counts = [
+        (sum(_partners(x, y, tolerance) for x, y in zip(xs, ys)), len(xs) * rows)
+        for xs, ys in _as_rows(actual, reference)
+        if (rows := max(xs.shape[1], ys.shape[1])) * max(xs.size, ys.size) <= _MOST_PRODUCTS
+    ]
+    return max(counts, key=lambda pair: pair[0] / max(pair[1], 1), default=None)
+
+
+def _as_rows(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Both as (batch, rows, features), for each axis that may hold the rows."""
+    for axis in range(x.ndim if x.ndim == y.ndim else 0):
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        if (before, after) == (y.shape[:axis], y.shape[axis + 1 :]):
+            outer, inner = math.prod(before), math.prod(after)
+            xs, ys = (a.astype(np.float64).reshape(outer, a.shape[axis], inner) for a in (x, y))
+            yield xs, ys
+
+
+def _partners(xs: np.ndarray, ys: np.ndarray, tolerance: float) -> int:
+    """Each row of `ys` takes the nearest row of `xs` that is still free, if it is near enough."""
+    free = np.isfinite(xs).all(1)
+    for y in ys:
+        if not free.any():
+            break
+        gaps = np.where(free, np.square(xs - y).sum(1), np.inf)
+        free[gaps.argmin()] &= not gaps.min() <= tolerance**2 * (y @ y)
+    return int(np.isfinite(xs).all(1).sum() - free.sum())

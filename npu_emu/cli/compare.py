@@ -1,0 +1,97 @@
+"""npu-emu compare"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from npu_emu.cli.atc import ignore_output
+from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
+from npu_emu.errors import require
+from npu_emu.storage import write_file
+
+if TYPE_CHECKING:
+    from npu_emu.checks.accuracy import Comparison
+    from npu_emu.checks.accuracy.trial import Trial
+
+
+def compare(
+    model: Path,
+    *,
+    expected: list[str] | None = None,
+    dump: Path | None = None,
+    suggest_keep_dtype: Path | None = None,
+    csv: Path | None = None,
+    html: Path | None = None,
+    save_nodes: Path | None = None,
+    first_node: str | None = None,
+    last_node: str | None = None,
+    output: Annotated[str | None, Parameter(show=False)] = None,
+    chip: ChipFlags = ChipFlags(),
+    flags: ModelFlags = ModelFlags(),
+    common: Common = Common(),
+) -> int:
+    """Find the node that a precision mode breaks, and the fix.
+
+    Example: `npu-emu compare model.onnx --input x=a.npy --input x=b.npy --suggest_keep_dtype keep.cfg`
+
+    Args:
+        model: The ONNX file.
+        expected: NAME=FILE with your own values for an output. May be repeated.
+        dump: A folder of a real device's dump files, to set against the emulation.
+        suggest_keep_dtype: Search for nodes to keep in fp32, and write them to this file for ATC.
+        csv: Write the table of all nodes to this file.
+        html: Write the whole report, with a plot, to this page.
+        save_nodes: Save the failing nodes and their inputs in this folder, as a small ONNX model.
+        first_node: Save from this node instead.
+        last_node: Save up to this node instead.
+    """
+    from npu_emu.checks.accuracy.comparison import run_comparison
+    from npu_emu.checks.accuracy.trial import Trial
+    from npu_emu.files import excerpts
+    from npu_emu.files.inputs import read_samples
+
+    ignore_output(output)
+    require(save_nodes or not (first_node or last_node), "add --save_nodes FOLDER for those nodes")
+    common.start()
+    loaded = flags.load(model, chip)
+    trial = Trial(loaded, flags.samples(loaded))
+    own: Any = expected and read_samples(loaded._source.outputs, expected, role="output")
+    report = run_comparison(trial, own or None, dump)
+    if suggest_keep_dtype:
+        report = _with_suggestion(report, trial, suggest_keep_dtype)
+    if save_nodes and (first := first_node or report.first_bad or last_node):
+        last = last_node or (first if first_node or not report.stretch else report.stretch[-1])
+        worst = max(report.outputs, key=lambda judgement: judgement.severity)
+        excerpts.save_nodes(loaded, trial.samples[worst.sample], save_nodes, first, last)
+        report = _noting(report, f"Saved the nodes from {first!r} to {last!r} in {save_nodes}.")
+    elif save_nodes:
+        report = _noting(report, "No node is to blame, so none is saved; --first_node names one.")
+    if csv:
+        write_file(csv, report._csv())
+    if html:
+        write_file(html, report._page())
+    return common.finish(report)
+
+
+def _with_suggestion(report: "Comparison", trial: "Trial", path: Path) -> "Comparison":
+    from npu_emu.checks.accuracy.mending import NoRemedy, search
+
+    try:
+        names = search(trial) if report.first_bad else sorted(trial.target.keep_dtype)
+    except NoRemedy as error:
+        return _noting(report, f"{path} is not written, since {error}.")
+    for name in names:
+        require(
+            name.splitlines() == [name.strip()], f"a keep_dtype file cannot hold {name!r}; rename it"
+        )
+    write_file(path, "".join(f"{name}\n" for name in names))
+    note = f"No further node needs to be kept; {path} lists {len(names)}."
+    if report.first_bad:
+        note = f"A rerun passes with {len(names)} nodes kept; give ATC --keep_dtype={path}."
+    return _noting(replace(report, keep_dtype=names), note)
+
+
+def _noting(report: "Comparison", note: str) -> "Comparison":
+    return replace(report, notes=[*report.notes, note])

@@ -1,0 +1,33 @@
+"""npu-emu inspect"""
+
+from pathlib import Path
+
+from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
+from npu_emu.reports import Listing
+
+
+def inspect(
+    model: Path,
+    *,
+    chip: ChipFlags = ChipFlags(),
+    flags: ModelFlags = ModelFlags(),
+    common: Common = Common(),
+) -> int:
+    """Show a model as the device holds it, or all its unsupported nodes.
+
+    Example: `npu-emu inspect model.onnx --input_shape "x:1,3,224,224"`
+
+    Args:
+        model: The ONNX file.
+    """
+    from npu_emu.frontend.reading import UnsupportedNodes
+
+    common.start()
+    try:
+        loaded = flags.load(model, chip)
+    except UnsupportedNodes as error:
+        if common.json:
+            rows = [{"type": kind, "nodes": names} for kind, names in error.nodes.items()]
+            Listing("unsupported", {"model": model}, "unsupported", rows).save(common.json)
+        raise
+    return common.finish(loaded.lower(flags.sample(loaded, shapes_suffice=True)))

@@ -1,0 +1,117 @@
+"""A tensor's file in one layout, as a file in another."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npu_emu import limits
+from npu_emu.errors import NpuEmuError, blame, require, unknown
+from npu_emu.files.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, for_npy, read_array, read_raw, to_bytes
+from npu_emu.files.dumps import DumpedTensor, read_dump
+from npu_emu.layout import Format, Tensor, TensorDesc
+from npu_emu.layout.fitting import fit_layout
+from npu_emu.layout.formats import as_format
+from npu_emu.layout.tensor import usual_origin
+from npu_emu.numerics.dtypes import BFLOAT16, as_dtype, is_float
+from npu_emu.storage import PathLike, write_file
+
+
+def read_tensor(
+    path: PathLike,
+    format: Format | str | None = None,
+    origin_shape: Sequence[int] | None = None,
+    *,
+    origin_format: Format | str | None = None,
+    dtype: Any = None,
+    c0: int | None = None,
+    groups: int = 1,
+    name: str | None = None,
+) -> Tensor:
+    """Read a dump, a .npy, .npz or .pb file, or raw .bin data.
+
+    The arguments, which are those of `TensorDesc`, say what the file does not. `name` picks an
+    array of a .npz file, or a dump's tensor as "output:0" (the default) or "input:1".
+    """
+    path, given = Path(path), as_format(format or Format.ND)
+    origin = None if origin_format is None else as_format(origin_format)
+    if path.suffix.lower() in RAW_SUFFIXES:
+        if origin_shape is None or dtype is None:
+            raise NpuEmuError(f"{path} is raw data; give its --origin_shape and --dtype")
+        origin = origin or (given if given.letters else usual_origin(given, len(origin_shape)))
+        desc = TensorDesc(origin_shape, dtype, origin, given, c0, groups)
+        return Tensor(read_raw(path, desc), desc)  # type: ignore[arg-type]
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        data = _as_stored(read_array(path, name or ""), dtype)
+    else:
+        dumped = _pick(path, name or "output:0")
+        with blame(str(path)):
+            data, given = dumped.device_array(), as_format(format or dumped.format)
+            origin_shape = dumped.origin_shape if origin_shape is None else origin_shape
+            origin, groups = origin or dumped.origin_format, max(groups, dumped.groups)
+    if origin_shape is None:
+        require(
+            not given.is_blocked,
+            f"{path} is {given}{list(data.shape)}, whose padding hides the shape that the model "
+            "knows; give it as --origin_shape",
+        )
+        origin_shape, origin = data.shape, given if len(given.letters) == data.ndim else origin
+        given = Format.ND if origin is None else origin
+    with blame(str(path)):
+        desc = fit_layout(data, given, origin_shape, origin, groups)
+    return Tensor(data.reshape(desc.shape), desc)  # type: ignore[arg-type]
+
+
+def converted(
+    tensor: Tensor, format: Format | str | None, dtype: Any, c0: int | None, groups: int
+) -> Tensor:
+    """By default in the origin format. Floats round to nearest even, and overflow to inf."""
+    source = tensor.desc
+    target, origin = as_format(format or source.origin_format), source.origin_format
+    if origin is Format.ND:
+        origin = usual_origin(target, source.rank)
+    desc = source.replace(
+        dtype=dtype or source.dtype, origin_format=origin, format=target, c0=c0, groups=groups
+    )
+    limits.check_fits_memory(desc, desc.nbytes)
+    values = source.blocking.unpack(np.asarray(tensor.data))
+    with np.errstate(all="ignore"):
+        cast = values.astype(desc.dtype)
+    require(
+        is_float(desc.dtype) or np.array_equal(cast.astype(values.dtype), values),
+        f"its values do not fit {desc.dtype}",
+    )
+    return Tensor(desc.blocking.pack(cast), desc)
+
+
+def write_tensor(path: PathLike, tensor: Tensor) -> None:
+    """Its device array, as .npy or as raw data."""
+    data, suffix = np.asarray(tensor.data), Path(path).suffix.lower()
+    require(suffix in (".npy", *RAW_SUFFIXES), f"name the file to write .npy or .bin, not {path}")
+    buffer = io.BytesIO()
+    np.save(buffer, for_npy(data)) if suffix == ".npy" else buffer.write(to_bytes(data))
+    write_file(path, buffer.getvalue())
+
+
+def _as_stored(data: np.ndarray, dtype: Any) -> np.ndarray:
+    """Scripts that lack bfloat16 save its bits as 16-bit integers, or its values as float32."""
+    if dtype is None or (dtype := as_dtype(dtype)) == data.dtype:
+        return data
+    if dtype == BFLOAT16 and data.dtype in (np.uint16, np.int16):
+        return data.view(BFLOAT16)
+    require(
+        np.array_equal(data.astype(dtype).astype(data.dtype), data, equal_nan=True),
+        f"the file holds {data.dtype}, not {dtype}; --to_dtype converts it",
+    )
+    return data.astype(dtype)
+
+
+def _pick(path: Path, name: str) -> DumpedTensor:
+    dump = read_dump(path)
+    sides = {"input": dump.inputs, "output": dump.outputs}
+    tensors = {f"{side}:{at}": x for side, xs in sides.items() for at, x in enumerate(xs)}
+    if name not in tensors:
+        raise unknown(f"tensor in {path}", name, tensors)
+    return tensors[name]

@@ -1,0 +1,27 @@
+"""Every node's outputs, as the reference files of Huawei's comparison tools."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from npu_emu.files.arrays import for_npy
+from npu_emu.progress import track
+from npu_emu.runtime import Model
+from npu_emu.runtime.stepping import Stepper, on_host
+from npu_emu.storage import PathLike, file_stems, staged_folder
+
+
+def write_reference(model: Model, inputs: Any, folder: PathLike) -> list[str]:
+    """Write <node>.<output>.<timestamp>.npy, in ONNX layouts; gives the files' names."""
+    stepper, files = Stepper(model, model._feeds(inputs)), []
+    nodes = [node for node in stepper.graph.nodes if not node.inserted]
+    stems = file_stems((node.onnx_name for node in nodes), unsafe=r'[ ./\\<>:"|?*\x00-\x1f]')
+    started = time.time_ns() // 1000
+    with staged_folder(folder) as scratch:
+        for at, step in enumerate(track(stepper.steps(), "Writing tensors", len(nodes))):
+            for port, tensor in zip(step.node.ports, step.outputs):
+                if port is not None:
+                    files.append(f"{stems[step.node.onnx_name]}.{port}.{started + at}.npy")
+                    np.save(scratch / files[-1], for_npy(on_host(tensor)))
+    return files

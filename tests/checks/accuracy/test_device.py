@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import npu_emu as npu
+from tests.support.dumps import nc1hwc0, tensor, write_dump
+from tests.support.faults import step
+from tests.support.oracle import make_model, normal, run_onnxruntime
+
+INPUTS = {"x": normal(1, 3, 4, 5)}
+NAMES = ["stem/conv.1", "relu", "tanh"]
+NETWORK = make_model(
+    [step("Conv", "x w", NAMES[0]), step("Relu", f"@{NAMES[0]}", "relu"), step("Tanh", "@relu", "tanh")],
+    INPUTS,
+    [f"{name}_out" for name in NAMES],
+    {"w": normal(18, 3, 1, 1)},
+)
+CONV, RELU, TANH = (x.astype(np.float16) for x in run_onnxruntime(NETWORK, INPUTS).values())
+
+
+def compare(folder):
+    return npu.compare(npu.load(NETWORK), INPUTS, dump=folder)
+
+
+def matches(report):
+    return [(entry.node, entry.metrics.agree) for entry in report.device]
+
+
+def test_dumps_are_matched_by_header_file_name_or_mapping(tmp_path):
+    folder = tmp_path / "net/1/0"
+    blocked = tensor(nc1hwc0(CONV), "NC1HWC0")
+    write_dump(folder / "Conv2D.stem_conv_1.3.7.170", "", [blocked], [tensor(INPUTS["x"])])
+    write_dump(folder / "Relu.x.4.170", "fused", [tensor(RELU, "NCHW", original="relu")])
+    write_dump(folder / "8213", "", [tensor(TANH.astype("bfloat16"))])
+    (folder / "mapping.csv").write_bytes(b"8213,Tanh.tanh.5.7.170\r\n")
+    write_dump(folder / "TransData.trans_1.2.7.170", "trans_1", [blocked])
+    write_dump(tmp_path / "net/1/10/Relu.relu.4.7.180", "relu", [tensor(-RELU)])
+    report = compare(tmp_path)
+    assert report.ok
+    assert matches(report) == [(name, True) for name in NAMES]
+    assert [name.split(".")[1] for name in report.unmatched_dumps] == ["trans_1", "relu"]
+
+
+def test_a_fused_op_stands_for_its_last_node(tmp_path):
+    write_dump(tmp_path / "Conv2D.a.1.1", "stem/conv.1relu", [tensor(nc1hwc0(RELU), "NC1HWC0")])
+    assert matches(compare(tmp_path)) == [("relu", True)]
+
+
+def test_a_device_that_differs_is_the_suspect(tmp_path):
+    write_dump(tmp_path / "Relu.relu.1.1", "relu", [tensor(RELU)])
+    write_dump(tmp_path / "Tanh.tanh.2.1", "tanh", [tensor(TANH[:, ::-1].copy())])
+    report = compare(tmp_path)
+    assert (report.ok, report.first_bad) == (False, None)
+    assert "first differs at node 'tanh'" in str(report)
+    assert "the compiler or the kernel is the suspect" in str(report)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-100],
+        lambda data: data[:20],
+        lambda data: b"",
+        lambda data: b"\x93NUMPY" + data,
+        lambda data: data[:8] + b"\xff" * (len(data) - 8),
+        lambda data: data.replace(bytes([1, 18, 4, 5]), bytes([1, 99, 4, 5])),
+        lambda data: data.replace(bytes([1, 18, 4, 5]), bytes([1, 17, 4, 5])),
+    ],
+)
+def test_a_bad_file_is_named_and_the_others_are_still_compared(tmp_path, damage):
+    write_dump(tmp_path / "Relu.relu.1.1", "relu", [tensor(RELU)])
+    bad = write_dump(tmp_path / "Tanh.tanh.2.1", "tanh", [tensor(TANH)])
+    bad.write_bytes(damage(bad.read_bytes()))
+    report = compare(tmp_path)
+    assert matches(report) == [("relu", True)]
+    assert f"error: {bad}" in str(report)
+
+
+def test_a_dump_of_another_model_is_inconclusive(tmp_path):
+    write_dump(tmp_path / "Add.other.1.1", "other", [tensor(RELU)])
+    assert compare(tmp_path).verdict == "inconclusive"
