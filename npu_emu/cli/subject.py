@@ -112,7 +112,7 @@ def _value(key: str, text: str, annotation: str) -> Any:
 
 
 def _operand(text: str, default_dtype: str) -> "Tensor | TensorDesc | None":
-    from npu_emu.checks.samples.operands import host_tensor
+    from npu_emu.checks.samples import host_tensor
     from npu_emu.files.arrays import read_array, read_raw
     from npu_emu.layout import Tensor
 

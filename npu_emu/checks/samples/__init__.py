@@ -2,17 +2,23 @@
 
 from npu_emu.checks.samples.examples import example_attributes, example_operands
 from npu_emu.checks.samples.operands import (
+    argument_names,
+    host_tensor,
     on_device,
     operand_names,
+    origin_array,
     sample_operands,
     takes_gradient,
 )
 
 __all__ = [
+    "argument_names",
     "example_attributes",
     "example_operands",
+    "host_tensor",
     "on_device",
     "operand_names",
+    "origin_array",
     "sample_operands",
     "takes_gradient",
 ]

@@ -125,7 +125,7 @@ def _shapes(op: ops.Op) -> Sequence[Sequence[int]]:
             }
             return [result(ops.AvgPoolV2(**attributes), x)]
         case ops.MatMulV2() | ops.BatchMatMulV2():
-            flips = list(vars(op).values())[:2]
+            flips = op.transposed
             return [s[:: -1 if flip else 1] for s, flip in zip([(35, 19), (19, 21)], flips)]
         case ops.LayerNorm():
             return (_BATCH, _WIDTH, _CHANNELS), (_CHANNELS,), (_CHANNELS,)

@@ -94,17 +94,25 @@ class BatchMultiClassNonMaxSuppression(Op):
     def dtypes(self, chip: Chip) -> Collection[np.dtype]:
         return (FLOAT16, FLOAT32) if chip.wide_cube else (FLOAT16,)
 
-    def kernel(self, *inputs: Tensor | None, numerics: Numerics) -> list[Tensor]:
-        inclusive = numerics.generation in ("310B", "910B")
-        return list(map(as_tensor, self._select(inclusive, *self.arrays(inputs, numerics))))
+    def kernel(
+        self,
+        boxes: Tensor,
+        scores: Tensor,
+        clip_window: Tensor | None = None,
+        num_valid_boxes: Tensor | None = None,
+        *,
+        numerics: Numerics,
+    ) -> list[Tensor]:
+        arrays = self.arrays((boxes, scores, clip_window, num_valid_boxes), numerics)
+        return list(map(as_tensor, self._select(numerics.generation in ("310B", "910B"), *arrays)))
 
     def _select(
         self,
         inclusive: bool,
         boxes: Array,
         scores: Array,
-        window: Array | None = None,
-        valid: Array | None = None,
+        window: Array | None,
+        valid: Array | None,
     ) -> tuple[Array, ...]:
         self._check(boxes, scores, window, valid)
         (images, count, classes), most = scores.shape, self.max_total_size

@@ -1,0 +1,123 @@
+"""`check_gradients`, for an operator, a function or a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from npu_emu.checks.gradients.judge import Findings, judge
+from npu_emu.checks.gradients.models import check_model
+from npu_emu.checks.gradients.problem import Problem
+from npu_emu.checks.gradients.report import GradientReport
+from npu_emu.checks.gradients.search import THOROUGH
+from npu_emu.checks.samples import (
+    argument_names,
+    on_device,
+    operand_names,
+    sample_operands,
+    takes_gradient,
+)
+from npu_emu.errors import require, unknown
+from npu_emu.layout import Tensor
+from npu_emu.layout.tensor import as_tensor
+from npu_emu.numerics import REFERENCE, Numerics
+from npu_emu.numerics.dtypes import is_float
+from npu_emu.ops import Op
+from npu_emu.ops.base import descs_of
+from npu_emu.runtime import Model
+
+
+def check_gradients(
+    subject: Model | Op | Callable[..., Any],
+    inputs: Any,
+    backward: Callable[..., Any] | None = None,
+    *,
+    layout: Literal["origin", "device"] = "origin",
+    numerics: Numerics | None = None,
+    no_gradient: Sequence[int] = (),
+    rtol: float | None = None,
+    seed: int = 0,
+) -> GradientReport:
+    """Set a backward against central differences of its forward in float64.
+
+    Args:
+        subject: an operator, a model, or a function of arrays and Tensors. With `backward`, a
+            NumPy function will do, if it computes in the dtype of its inputs.
+        inputs: a sequence, or a model's inputs. An operator takes a TensorDesc for seeded data.
+        backward: your own kernel; by default, JAX's gradient is checked. `backward(*inputs, *dy)`
+            gets NumPy arrays, with one dy for each float output, and returns a tuple with one
+            gradient for each input that has one.
+        layout: the layout of the arrays that `backward` takes and returns.
+        numerics: the chip and mode of an operator; "reference" by default.
+        no_gradient: the positions of float inputs to leave out, beside an operator's own.
+        rtol: the error allowed in an element, relative to its size plus the typical size. The
+            default suits the dtype.
+    """
+    if layout not in ("origin", "device"):
+        raise unknown("layout", layout, ["origin", "device"])
+    require(rtol is None or rtol > 0, f"rtol must be above 0, not {rtol}")
+    require(seed >= 0, f"a seed is not negative, unlike {seed}")
+    require(callable(subject), f"expected an operator, a model or a function, not {subject!r}")
+    require(backward is None or callable(backward), "backward takes a function")
+    require(
+        numerics is None or isinstance(subject, Op),
+        "numerics= is for an operator; a model has the chip and mode that it was loaded with",
+    )
+    rng = np.random.default_rng([seed, 1])
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        if isinstance(subject, Model):
+            require(
+                backward is None and not no_gradient,
+                "backward= and no_gradient= are for one operator or function, not for a model",
+            )
+            return _report(f"model: {subject.numerics}", [*check_model(subject, inputs, rng, rtol)])
+        require(not isinstance(inputs, Mapping), "give the inputs as a sequence, in their order")
+        given, numerics = (
+            inputs if isinstance(inputs, list | tuple) else [inputs],
+            numerics or REFERENCE,
+        )
+        if isinstance(subject, Op):
+            title, problem = f"{subject}: {numerics}", _of_op(subject, given, numerics, seed)
+        else:
+            title, problem = getattr(subject, "__name__", "function"), _of_function(subject, given)
+        count = len(given)
+        require(
+            all(at in range(-count, count) for at in no_gradient),
+            f"no_gradient takes positions among the {count} inputs, not {no_gradient}",
+        )
+        positions = [at for at in problem.positions if not {at, at - count} & {*no_gradient}]
+        require(positions, "no input gets a gradient, so there is nothing to check")
+        problem = replace(
+            problem, positions=positions, backward=backward, on_device=layout == "device"
+        )
+        require(problem.outputs, "no output holds floats, so there is nothing to check")
+        return _report(title, [judge(problem, THOROUGH, rng, rtol, not numerics.is_reference)])
+
+
+def _of_op(op: Op, given: Sequence[Any], numerics: Numerics, seed: int) -> Problem:
+    inputs = on_device(op, sample_operands(op, given, seed), numerics)
+    names, positions = operand_names(op, len(inputs)), takes_gradient(op, descs_of(inputs))
+    return Problem(partial(op, numerics=numerics), inputs, names, positions, linear=op.linear)
+
+
+def _of_function(function: Callable[..., Any], given: Sequence[Any]) -> Problem:
+    """Arrays become Tensors for the check, and reach the function as arrays again."""
+    arrays = [
+        at for at, x in enumerate(given) if isinstance(x, np.ndarray | np.generic | jax.Array)
+    ]
+    inputs = [as_tensor(x) if at in arrays else x for at, x in enumerate(given)]
+    floats = [at for at, x in enumerate(inputs) if isinstance(x, Tensor) and is_float(x.desc.dtype)]
+
+    def on_tensors(*tensors: Any) -> Any:
+        return function(*(x.data if at in arrays else x for at, x in enumerate(tensors)))
+
+    return Problem(on_tensors, inputs, argument_names(len(inputs), function), floats)
+
+
+def _report(title: str, findings: Sequence[Findings]) -> GradientReport:
+    results = [result for part in findings for result in part.results]
+    notes = [note for part in findings for note in part.notes]
+    return GradientReport(title, results, sum(part.set_aside for part in findings), notes)

@@ -1,0 +1,143 @@
+"""A model's gradients: each node as the chip runs it, and then the whole chain in float64."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.random import Generator
+
+from npu_emu.checks.gradients.judge import Findings, judge
+from npu_emu.checks.gradients.problem import Problem
+from npu_emu.checks.gradients.search import QUICK
+from npu_emu.checks.gradients.tolerance import typical
+from npu_emu.checks.samples import operand_names, takes_gradient
+from npu_emu.graph import Graph, Node
+from npu_emu.layout import Tensor
+from npu_emu.layout.tensor import as_tensor
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import FLOAT64, is_float
+from npu_emu.ops import Cast, Op
+from npu_emu.ops.base import Tensors
+from npu_emu.progress import track
+from npu_emu.runtime import Model
+from npu_emu.runtime.interpreter import Faults, bad_index_error, evaluate, walk
+
+# Among many activations a step always crosses a few kinks.
+_END_TO_END_RTOL = 1e-3
+
+
+def check_model(
+    model: Model, inputs: Any, rng: Generator, rtol: float | None
+) -> Iterator[Findings]:
+    graph, numerics, feeds = model.lower(inputs), model.numerics, model._feeds(inputs)
+    faults: Faults = []
+    run = partial(evaluate, numerics=numerics, faults=faults)
+    steps = walk(graph, {**graph.arrays, **feeds}, run)
+    seen: dict[str, Tensor] = {}
+    for node, sources, results in track(steps, "Checking nodes", len(graph.steps)):
+        if faults and faults.pop()[1]:
+            raise bad_index_error(node)
+        seen |= {value.name: sources[at] for at, value in _held_inputs(node).items()}
+        if not isinstance(node.op, Op):
+            seen |= {value.name: tensor for value, tensor in zip(node.results, results)}
+            yield Findings([], 0, [f"{node.op_type} {node.name!r} is held constant, not checked."])
+        elif _is_differentiable(node) and not (node.op.converts or node.is_weight):
+            findings = _check_node(node.op, node, sources, numerics, rng, rtol)
+            yield findings._replace(results=[replace(r, node=node.name) for r in findings.results])
+    variables = {name: x for name, x in {**feeds, **model.params}.items() if is_float(x.dtype)}
+    yield _check_whole(graph, numerics, {**graph.arrays, **feeds}, variables, seen, rng, rtol)
+
+
+def _is_differentiable(node: Node) -> bool:
+    assert isinstance(node.op, Op)
+    gives_floats = any(is_float(desc.dtype) and desc.size for desc in node.outputs)
+    return gives_floats and bool(takes_gradient(node.op, node.inputs))
+
+
+def _held_inputs(node: Node) -> dict[int, Any]:
+    """By position, the sources through which no gradient flows, such as RoIs and indices."""
+    if not isinstance(node.op, Op):
+        return {}
+    free = takes_gradient(node.op, node.inputs) if _is_differentiable(node) else []
+    return {at: value for at, value in enumerate(node.sources) if value and at not in free}
+
+
+def _run(op: Op, node: Node, numerics: Numerics, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+    """The node's kernel; if an input has been widened, so are the results."""
+    wide = any(x and x.desc.dtype == FLOAT64 for x in inputs)
+    if wide and isinstance(op, Cast) and is_float(op.dst_type):
+        op = Cast(FLOAT64)
+    dtypes = tuple(FLOAT64 if wide and is_float(d.dtype) else d.dtype for d in node.outputs)
+    return op.run(inputs, dtypes, numerics)
+
+
+def _check_node(
+    op: Op, node: Node, inputs: Tensors, numerics: Numerics, rng: Generator, rtol: float | None
+) -> Findings:
+    problem = Problem(
+        partial(_run, op, node, numerics),
+        inputs,
+        operand_names(op, len(inputs)),
+        takes_gradient(op, node.inputs),
+        linear=op.linear,
+    )
+    return judge(problem, QUICK, rng, rtol, on_chip=not numerics.is_reference)
+
+
+def _check_whole(
+    graph: Graph,
+    numerics: Numerics,
+    env: Mapping[str, Any],
+    variables: Mapping[str, Any],
+    seen: Mapping[str, Tensor],
+    rng: Generator,
+    rtol: float | None,
+) -> Findings:
+    """All float inputs and weights form one vector, in which each has a typical size of 1."""
+    wide = {name: np.asarray(x, np.float64) for name, x in variables.items()}
+    scales = {name: typical(x) or 1.0 for name, x in wide.items()}
+    ends = np.cumsum([x.size for x in wide.values()], dtype=int)
+    if not (ends.any() and any(is_float(value.dtype) for value in graph.outputs)):
+        return Findings([], 0, ["No float output depends on a float input or weight."])
+
+    def widened(tensor: Tensor) -> Tensor:
+        floats = is_float(tensor.desc.dtype)
+        return Tensor.like(tensor.desc, tensor.data.astype(FLOAT64)) if floats else tensor
+
+    def outputs(vector: Tensor) -> list[Array]:
+        parts = zip(wide.items(), jnp.split(vector.data, ends[:-1]))
+        known = {name: part.reshape(x.shape) * scales[name] for (name, x), part in parts}
+        values = {
+            value.name: widened(as_tensor(known.get(value.name, env.get(value.name))))
+            for value in (*graph.inputs, *graph.weights)
+            if value.name in env
+        }
+        for node in graph.steps:
+            if isinstance(node.op, Op):
+                held = _held_inputs(node)
+                sources = [
+                    value and (seen if at in held else values)[value.name]
+                    for at, value in enumerate(node.sources)
+                ]
+                results = _run(node.op, node, numerics, *sources)
+            else:
+                results = tuple(seen[value.name] for value in node.results)
+            values |= {value.name: widened(y) for value, y in zip(node.results, results)}
+        return [values[value.name].data for value in graph.outputs]
+
+    vector = as_tensor(np.concatenate([x.ravel() / scales[name] for name, x in wide.items()]))
+    problem = Problem(outputs, [vector], ["inputs and weights"], [0])
+    findings = judge(problem, QUICK, rng, rtol or _END_TO_END_RTOL)
+    result = replace(findings.results[0], node="end to end")
+    if fault := result.fault:
+        at = int(np.searchsorted(ends, fault.index[0], side="right"))
+        name, x = list(wide.items())[at]
+        index = tuple(map(int, np.unravel_index(fault.index[0] - ends[at] + x.size, x.shape)))
+        actual, expected = fault.actual / scales[name], fault.expected / scales[name]
+        fault = replace(fault, index=index, device_index=index, actual=actual, expected=expected)
+        result = replace(result, input=name, fault=replace(fault, cause=None))
+    return findings._replace(results=[result])

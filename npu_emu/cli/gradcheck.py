@@ -1,0 +1,68 @@
+"""npu-emu gradcheck"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from npu_emu.cli.flags import _PLUGINS, ChipFlags, Common, ModelFlags, _run_plugin
+from npu_emu.cli.subject import OpFlags, find_subject
+from npu_emu.errors import NpuEmuError, require, unknown
+
+
+def gradcheck(
+    subject: str,
+    *,
+    backward: str | None = None,
+    layout: Literal["origin", "device"] = "origin",
+    rtol: float | None = None,
+    op: OpFlags = OpFlags(),
+    chip: ChipFlags = ChipFlags(),
+    flags: ModelFlags = ModelFlags(),
+    common: Common = Common(),
+) -> int:
+    """Check the gradients of an operator or a model against central differences.
+
+    Example: `npu-emu gradcheck PSROIPoolingV2 --attr group_size=7 --backward mine.py:backward`
+
+    Args:
+        subject: The name of an operator, or an ONNX file.
+        backward: Your own backward kernel of the operator, as FILE.py:FUNCTION. It takes the
+            inputs and dy as NumPy arrays, and returns one gradient for each input that has one.
+        layout: The layout of the arrays that your kernel takes and returns.
+        rtol: The relative error allowed in an element. The default suits the dtype.
+    """
+    from npu_emu.checks.gradients import check_gradients
+    from npu_emu.ops import Op
+
+    common.start()
+    kernel = _load_kernel(backward) if backward else None
+    target, inputs, numerics = find_subject(subject, chip, flags, op)
+    report = check_gradients(
+        target,
+        inputs,
+        kernel,
+        layout=layout,
+        numerics=numerics if isinstance(target, Op) else None,
+        rtol=rtol,
+        seed=flags.seed,
+    )
+    return common.finish(report)
+
+
+def _load_kernel(text: str) -> Callable[..., Any]:
+    file, _, name = (
+        f"{text}:backward".rpartition(":") if text.endswith(".py") else text.rpartition(":")
+    )
+    require(file, f"--backward takes FILE.py:FUNCTION, not {text!r}")
+    _run_plugin(Path(file))
+    functions = {key: value for key, value in _PLUGINS[-1].items() if callable(value)}
+    if name not in functions:
+        raise unknown(f"function in {file}", name, functions)
+
+    def kernel(*arrays: Any) -> Any:
+        try:
+            return functions[name](*arrays)
+        except Exception as error:
+            raise NpuEmuError(f"{text} failed: {type(error).__name__}: {error}") from error
+
+    return kernel
