@@ -1,0 +1,99 @@
+"""The tensors of a golden folder, for an operator or a model."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from numpy.random import Generator
+
+from npu_emu.checks.samples import host_tensor, operand_names, takes_gradient
+from npu_emu.errors import NpuEmuError
+from npu_emu.graph import Graph
+from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.layout.tensor import as_tensor
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import is_float, x64_scope
+from npu_emu.ops import Op
+from npu_emu.ops.base import Tensors, as_tuple, descs_of
+from npu_emu.runtime import Model
+from npu_emu.runtime.program import uses_x64
+
+Named = dict[str, Tensor]
+ByRole = dict[str, Named]
+
+
+def describe_op(op: Op) -> dict[str, Any]:
+    attributes = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+    return {"op": op.op_type, "attributes": attributes}
+
+
+def of_op(op: Op, inputs: Tensors, numerics: Numerics, rng: Generator | None) -> ByRole:
+    """Without `rng`, which draws the dy, there are no gradients."""
+    names = operand_names(op, len(inputs))
+
+    def outputs(changed: Mapping[str, Tensor]) -> Named:
+        results = as_tuple(op(*map(changed.get, names, inputs), numerics=numerics))
+        return {"y" if len(results) == 1 else f"y{at + 1}": y for at, y in enumerate(results)}
+
+    given = {name: tensor for name, tensor in zip(names, inputs) if tensor}
+    tensors = {"input": given, "output": outputs({})}
+    variables = {names[at]: given[names[at]] for at in takes_gradient(op, descs_of(inputs))}
+    with x64_scope(True):
+        return tensors | _backward(outputs, variables, tensors["output"], rng)
+
+
+def of_model(model: Model, inputs: Any, rng: Generator | None) -> ByRole:
+    """Inputs and outputs are ND, as at a compiled model's border. A weight's gradient has the
+    layout and dtype in which the chip holds that weight."""
+    feeds, graph = model._feeds(inputs), model.lower(inputs)
+
+    def outputs(changed: Mapping[str, Tensor]) -> Named:
+        params = {name: changed[name].data for name in model.params}
+        fed = {name: changed[name].data if name in changed else x for name, x in feeds.items()}
+        return _as_tensors(model.apply(params, fed))
+
+    tensors = {"input": _as_tensors(feeds), "output": _as_tensors(model(feeds))}
+    everything = tensors["input"] | _as_tensors(model.params)
+    variables = {name: x for name, x in everything.items() if is_float(x.desc.dtype)}
+    with x64_scope(uses_x64(graph)):
+        tensors |= _backward(outputs, variables, tensors["output"], rng)
+    gradients = tensors.get("gradient", {})
+    for name in gradients.keys() & model.params.keys():
+        gradient = gradients[name]
+        gradients[name] = host_tensor(gradient.data, _as_stored(graph, name) or gradient.desc)
+    return tensors
+
+
+def _backward(
+    outputs: Callable[[Named], Named], variables: Named, results: Named, rng: Generator | None
+) -> ByRole:
+    floats = {name: y.desc for name, y in results.items() if is_float(y.desc.dtype)}
+    if not (rng and variables and floats):
+        return {}
+    dy = {name: host_tensor(rng.normal(size=d.origin_shape), d) for name, d in floats.items()}
+
+    def data(variables: Named) -> dict[str, Any]:
+        return {name: y.data for name, y in outputs(variables).items() if name in floats}
+
+    try:
+        [gradients] = jax.vjp(data, variables)[1]({name: x.data for name, x in dy.items()})
+    except ValueError as error:
+        cause = str(error).partition(". ")[0]
+        raise NpuEmuError(
+            f"it has no gradient ({cause}); leave gradients out (--forward_only)"
+        ) from error
+    return {"dy": dy, "gradient": {name: gradients[name] for name in variables}}
+
+
+def _as_tensors(arrays: Mapping[str, Any]) -> Named:
+    return {name: as_tensor(x) for name, x in arrays.items()}
+
+
+def _as_stored(graph: Graph, weight: str) -> TensorDesc | None:
+    """Follows the conversions that lowering puts after a weight."""
+    desc = None
+    for node in graph.steps:
+        if node.inserted and node.reads[0].name == weight:
+            weight, desc = node.results[0].name, node.outputs[0]
+    return desc

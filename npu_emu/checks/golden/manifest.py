@@ -1,0 +1,75 @@
+"""manifest.json, which says what each raw file of a golden folder holds."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from npu_emu.errors import NpuEmuError, blame, require, unknown
+from npu_emu.layout import TensorDesc
+from npu_emu.storage import PathLike, read_document
+
+FILE, KIND, VERSION = "manifest.json", "golden", 1
+
+GIVEN, RESULTS = ("input", "dy"), ("output", "gradient")
+"""The roles of what a kernel reads, and of what it must write."""
+
+_LAYOUT = ("origin_shape", "dtype", "origin_format", "format", "c0", "groups", "reshape_type")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One tensor. A result has the `rtol` that suits it."""
+
+    role: str
+    name: str
+    file: str
+    desc: TensorDesc
+    rtol: float | None
+
+    def to_dict(self) -> dict[str, Any]:
+        layout = {key: getattr(self.desc, key) for key in _LAYOUT}
+        sizes = {"shape": self.desc.shape, "bytes": self.desc.nbytes}
+        rtol = {} if self.rtol is None else {"rtol": self.rtol}
+        return {"role": self.role, "name": self.name, "file": self.file, **layout, **sizes, **rtol}
+
+    @classmethod
+    def from_dict(cls, content: Any) -> Self:
+        require(isinstance(content, Mapping), "it must be an object")
+        try:
+            role, name, file = (content[key] for key in ("role", "name", "file"))
+            desc = TensorDesc(**{key: content[key] for key in _LAYOUT})
+            shape, rtol = content["shape"], content["rtol"] if role in RESULTS else None
+        except KeyError as error:
+            raise NpuEmuError(f"it lacks {error}") from None
+        except (TypeError, AttributeError) as error:
+            raise NpuEmuError(f"a field has the wrong type ({error})") from None
+        if role not in GIVEN + RESULTS:
+            raise unknown("role", role, GIVEN + RESULTS)
+        require(
+            isinstance(file, str) and file.isprintable() and Path(file).name == file != "",
+            f"'file' must be a name in the same folder, not {file!r}",
+        )
+        require(shape == list(desc.shape), f"'shape' is {shape}, but the other fields give {desc}")
+        if role in RESULTS:
+            check_tolerance("rtol", rtol)
+        return cls(role, str(name), file, desc, rtol)
+
+
+def check_tolerance(name: str, value: Any) -> None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    require(is_number and 0 <= value < math.inf, f"{name} takes a number from 0 up, not {value!r}")
+
+
+def read_entries(folder: PathLike) -> list[Entry]:
+    path = Path(folder, FILE)
+    require(path.is_file(), f"{folder} is no golden folder: it has no {FILE}")
+    tensors = read_document(path, KIND, VERSION).get("tensors")
+    if not isinstance(tensors, list):
+        raise NpuEmuError(f'{path} needs a list of "tensors"')
+    entries = []
+    for at, content in enumerate(tensors):
+        with blame(f"{path}, tensor {at}"):
+            entries.append(Entry.from_dict(content))
+    return entries

@@ -1,0 +1,98 @@
+"""`write_golden`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npu_emu.checks.golden import manifest
+from npu_emu.checks.golden.compute import describe_op, of_model, of_op
+from npu_emu.checks.golden.manifest import Entry
+from npu_emu.checks.samples import example_operands, on_device, sample_operands
+from npu_emu.errors import require
+from npu_emu.files.arrays import to_bytes
+from npu_emu.files.inputs import random_sample
+from npu_emu.numerics import REFERENCE, Numerics
+from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.ops import Op
+from npu_emu.reports import Block, Report, Table
+from npu_emu.runtime import Model
+from npu_emu.storage import PathLike, file_stems, staged_folder, write_json
+
+_RTOL = {BFLOAT16: 1.6e-2, FLOAT16: 2e-3, FLOAT32: 1e-4, FLOAT64: 1e-9}
+
+
+@dataclass(frozen=True, repr=False)
+class GoldenReport(Report):
+    """What `write_golden` wrote. Its JSON is the manifest."""
+
+    folder: str
+    header: Mapping[str, Any]
+    entries: Sequence[Entry]
+
+    _kind, _version = manifest.KIND, manifest.VERSION
+
+    def _blocks(self) -> Iterator[Block]:
+        yield f"{self.header.get('op', 'model')}: {self.header['numerics']}"
+        rows = [(e.role, e.file, str(e.desc), e.desc.nbytes) for e in self.entries]
+        yield Table("", ("role", "file", "tensor", "bytes"), rows)
+        yield f"Wrote these files and {manifest.FILE} to {self.folder}."
+
+    def _content(self) -> Mapping[str, Any]:
+        return {**self.header, "tensors": [entry.to_dict() for entry in self.entries]}
+
+
+def write_golden(
+    subject: Model | Op,
+    inputs: Any,
+    folder: PathLike,
+    *,
+    numerics: Numerics | None = None,
+    gradients: bool = True,
+    seed: int = 0,
+) -> GoldenReport:
+    """Write inputs, outputs, a seeded dy and the gradients for it, as raw device data.
+
+    Args:
+        subject: an operator or a model.
+        inputs: a sequence, or a model's inputs; None stands for seeded ones. An operator also
+            takes a TensorDesc for seeded data, and its plain arrays take the kernel's layout.
+        folder: it gets one .bin file for each tensor, and manifest.json.
+        numerics: the chip and mode of an operator; "reference" by default.
+    """
+    require(isinstance(subject, Model | Op), f"expected an operator or a model, not {subject!r}")
+    require(seed >= 0, f"a seed is not negative, unlike {seed}")
+    rng = np.random.default_rng([seed, 1]) if gradients else None
+    if isinstance(subject, Model):
+        require(numerics is None, "a model has the chip and mode that it was loaded with")
+        feeds = random_sample(subject._source.inputs, seed) if inputs is None else inputs
+        numerics, header, tensors = subject.numerics, {}, of_model(subject, feeds, rng)
+    else:
+        given = example_operands(subject) if inputs is None else inputs
+        require(isinstance(given, list | tuple), "give the inputs as a sequence, in their order")
+        numerics, header = numerics or REFERENCE, describe_op(subject)
+        operands = on_device(subject, sample_operands(subject, given, seed), numerics)
+        tensors = of_op(subject, operands, numerics, rng)
+
+    # A model's float32 outputs are no finer than the dtype that it computes in.
+    nodes = subject.lower(feeds).nodes if isinstance(subject, Model) else ()
+    coarsest = max((_RTOL.get(d.dtype, 0) for node in nodes for d in node.outputs), default=0)
+    copies = isinstance(subject, Op) and subject.moves_data
+    entries = []
+    with staged_folder(folder) as scratch:
+        for role, named in tensors.items():
+            for name, stem in file_stems(named).items():
+                desc = named[name].desc
+                exact = desc.dtype not in _RTOL or (copies and role == "output")
+                rtol = 0 if exact else max(_RTOL[desc.dtype], coarsest)
+                file = f"{role}_{stem}.bin"
+                entries.append(
+                    Entry(role, name, file, desc, rtol if role in manifest.RESULTS else None)
+                )
+                (scratch / file).write_bytes(to_bytes(np.asarray(named[name].data, desc.dtype)))
+        report = GoldenReport(
+            str(folder), header | {"numerics": str(numerics), "seed": seed}, entries
+        )
+        write_json(scratch / manifest.FILE, report.to_dict())
+    return report
