@@ -8,7 +8,7 @@ from npu_emu.errors import NpuEmuError
 try:
     from matplotlib.figure import Figure
 except ImportError:
-    raise NpuEmuError("pictures need matplotlib: pip install 'npu-emu[plots]'") from None
+    raise NpuEmuError("pictures need the `plots` extra: pip install matplotlib") from None
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"

@@ -95,8 +95,9 @@ class Comparison(Report):
         return content
 
     def _blocks(self, most: int | None = _SHOWN_ROWS) -> Iterator[Block]:
-        yield Verdict(None if self.verdict == "inconclusive" else self.ok, self._headline())
-        yield from self._explanation()
+        yield self._verdict()
+        yield from self._cause()
+        yield from self._advice()
         yield _judgements("Outputs against the reference", self.outputs, most)
         if self.expected:
             yield _judgements("Outputs against the expected ones", self.expected, most)
@@ -111,6 +112,12 @@ class Comparison(Report):
             yield _table("Candidates that survive each selection", self.survivors, most)
         yield from self._device_blocks(most)
         yield f"Not modelled: {'; '.join(self.not_modelled)}."
+
+    def _summary(self, most: int) -> list[Block]:
+        return [self._verdict(), *self._cause(), self._worst_nodes(most)]
+
+    def _verdict(self) -> Verdict:
+        return Verdict(None if self.verdict == "inconclusive" else self.ok, self._headline())
 
     def _headline(self) -> str:
         if self.first_bad:
@@ -127,10 +134,12 @@ class Comparison(Report):
             "Give real inputs, preprocessed as the model expects."
         )
 
-    def _explanation(self) -> Iterator[str]:
+    def _cause(self) -> Iterator[str]:
         culprit = next((row for row in self.nodes if row.node == self.first_bad), None)
         if culprit:
-            yield f"In this {culprit.op_type}, {_cause(culprit)}."
+            yield f"In this {culprit.op_type}, {_what_it_loses(culprit)}."
+
+    def _advice(self) -> Iterator[str]:
         yield from self.notes
         if self.first_bad and not self.notes:
             yield "--suggest_keep_dtype FILE, or suggest_keep_dtype(), finds nodes to keep in fp32."
@@ -163,7 +172,7 @@ class Comparison(Report):
         yield from (f"error: {error}" for error in self.dump_errors)
 
 
-def _cause(row: NodeRow) -> str:
+def _what_it_loses(row: NodeRow) -> str:
     effect = row.effect
     if effect.overflowed:
         excess = f", by up to {1 / effect.headroom:.3g} times" if effect.headroom < 1 else ""

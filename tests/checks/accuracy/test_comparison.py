@@ -128,9 +128,11 @@ def test_boxes_that_only_change_order_pass():
 
 
 def test_boxes_that_go_missing_fail():
-    report = npu.compare(*detector(threshold=0.900005))
+    model, inputs = detector(threshold=0.900005)
+    report = npu.compare(model, inputs)
+    passing = tuple((inputs["scores"].astype(t) > t(0.900005)).sum() for t in (np.half, np.single))
     assert report.first_bad == "nms"
-    assert [(s["emulated"], s["reference"]) for s in report.to_dict()["survivors"]][-1] == (0, 19)
+    assert [(s["emulated"], s["reference"]) for s in report.to_dict()["survivors"]][-1] == passing
 
 
 def test_a_reference_that_gives_nothing_is_inconclusive():

@@ -1,0 +1,66 @@
+"""npu-emu demo"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npu_emu.chips import DEFAULT_SOC
+from npu_emu.cli.flags import Common
+from npu_emu.reports import Block, Table, Verdict, print_blocks
+from npu_emu.storage import document, staged_folder, write_json
+
+
+def demo(*, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: Common = Common()) -> int:
+    """Emulate a small detector, check a tiling of it, and mend what fp16 breaks in it.
+
+    Example: `npu-emu demo --soc_version Ascend310P3 --output demo/`
+
+    Args:
+        soc_version: The chip.
+        output: A folder for the model and its input, to try the other commands on.
+    """
+    import npu_emu as npu
+    from npu_emu.demo import CLASSES, inputs
+    from npu_emu.demo.sizing import sizing_detector
+
+    common.start()
+    network, image = sizing_detector(), inputs()
+    model = npu.load(network, soc_version)
+    _show(f"1. Emulating a two-stage detector of coloured rectangles on {model.numerics}")
+    outputs = model(image)
+    found = [
+        [CLASSES[scores.argmax()], float(scores.max()), box.round().astype(int).tolist(), float(size)]
+        for box, scores, size in zip(outputs["boxes"], outputs["scores"], outputs["sizes"])
+        if scores.argmax()
+    ]
+    _show(Table("", ["class", "score", "box", "size in the photo"], found))
+
+    _show("2. Cutting each node into three tiles, to check them against the whole run")
+    tiling = npu.check_tiling(model, image, tiles=3)
+    _show(*(block for block in tiling._blocks() if isinstance(block, Verdict)))
+
+    _show("3. Those sizes look wrong. Comparing each node with the model's own float32")
+    comparison = npu.compare(model, image)
+    _show(*comparison._summary(most=3))
+    kept = npu.suggest_keep_dtype(model, image)
+    mended = npu.compare(npu.load(network, soc_version, keep_dtype=kept), image)
+    _show(f"4. The fix is to keep {' and '.join(kept)} in float32 (ATC's --keep_dtype)")
+    _show(mended._verdict())
+
+    if output:
+        with staged_folder(output) as scratch:
+            (scratch / "detector.onnx").write_bytes(network.SerializeToString())
+            np.save(scratch / "image.npy", image["image"])
+        _show(f"Next: npu-emu inspect {output / 'detector.onnx'}")
+    if common.json:
+        reports: dict[str, Any] = {"tiling": tiling, "comparison": comparison, "mended": mended}
+        content = {name: report.to_dict() for name, report in reports.items()}
+        write_json(common.json, document("demo", 1, {"outputs": outputs, "keep_dtype": kept, **content}))
+    return 0 if tiling.ok and mended.ok else 1
+
+
+def _show(*blocks: Block) -> None:
+    print_blocks(blocks, sys.stdout)
+    print(flush=True)
