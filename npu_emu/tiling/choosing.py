@@ -45,18 +45,18 @@ def cheapest_tiles(site: Site, count: int) -> tuple[Split, ...]:
 
 
 def cheapest_shards(site: Site, count: int, arriving: Mapping[int, Spread]) -> tuple[Split, ...]:
-    """One axis for `count` devices. Inputs that arrive spread on another one cost a gather."""
+    """One axis for `count` devices. An input that arrives spread on another costs a gather."""
 
-    def cost(split: Split) -> tuple[int, float]:
+    def cost(split: Split) -> tuple[int, float, int]:
         wanted = input_spreads(site, split)
         gathered = [
             desc.nbytes
             for index, desc in enumerate(site.inputs)
-            if desc and index in arriving and index in wanted
-            if arriving[index].position != wanted[index].position
+            if desc and index in arriving
+            if index not in wanted or arriving[index].position != wanted[index].position
         ]
         traffic = _traffic(Grid(site, [[split]])).item()
-        return -len(split.spans), traffic + count * sum(gathered)
+        return -len(split.spans), traffic + count * sum(gathered), -split.axis.units
 
     splits = [_counted(axis, count) for axis in axes_of(site)]
     return tuple(sorted(splits, key=cost)[:1])

@@ -82,7 +82,9 @@ def viewed_as(inputs: Tensors, site: Site) -> Tensors:
 def _with_pads_as_data(site: Site, inputs: Tensors) -> tuple[Site, Tensors]:
     """A convolution on an input that holds its zeros, so that corners and edges share one body."""
     op, (x, filter, *bias) = site.op, inputs
-    assert isinstance(op, Conv2D) and x and filter
+    assert isinstance(op, Conv2D)
+    assert x
+    assert filter
     axes = pixel_axes(x.desc)
     data = op.window(spatial_shape(filter.desc)).pad(x.data, axes)
     extents = dict(zip(spatial_letters(x.desc), (data.shape[axis] for axis in axes)))

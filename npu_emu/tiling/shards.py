@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics.dtypes import is_traced
+from npu_emu.numerics.dtypes import held_as, is_traced
 from npu_emu.slicing.axes import length
 from npu_emu.slicing.blocks import unmerged_shape
 from npu_emu.tiling.devices import SHARDS
@@ -51,11 +51,19 @@ def distribute(tensor: Tensor, spread: Spread, mesh: Mesh) -> Shards:
     for first, last in (*spread.ranges, *[(0, -1)] * (mesh.size - len(spread.ranges))):
         own = blocks[(slice(None),) * at + (slice(first, last + 1),)]
         rows.append(padded(own, at, spread.longest, xp))
-    return Shards(jax.device_put(xp.stack(rows), NamedSharding(mesh, SPREAD)), tensor.desc, spread)
+    return Shards(_put(xp.stack(rows), NamedSharding(mesh, SPREAD)), tensor.desc, spread)
 
 
 def replicate(tensor: Tensor, mesh: Mesh) -> Tensor:
-    return jax.device_put(tensor, NamedSharding(mesh, REPLICATED))
+    return Tensor(_put(tensor.data, NamedSharding(mesh, REPLICATED)), tensor.desc)
+
+
+def _put(data: Any, sharding: NamedSharding) -> Array:
+    if is_traced(data) or getattr(data, "sharding", None) == sharding:
+        return jax.device_put(data, sharding)
+    # Each host has the same data, so it fills its own devices and sends nothing.
+    host = np.asarray(data, held_as(data.dtype))
+    return jax.make_array_from_callback(host.shape, sharding, lambda index: host[index])
 
 
 @partial(jax.jit, static_argnums=1)
