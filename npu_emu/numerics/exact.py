@@ -17,4 +17,5 @@ def divide(x: Array, divisor: ArrayLike) -> Array:
 def multiply(x: Array, factor: ArrayLike) -> Array:
     """A product that is rounded before a following addition. XLA would fuse the two."""
     product = x * factor
-    return jnp.where(jnp.isnan(x), x, product)
+    # A select on `x` would be lifted out of the loop where that is broadcast.
+    return jnp.where(jnp.isnan(product), jnp.nan, product)
