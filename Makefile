@@ -40,5 +40,5 @@ $(BIN)/uv:
 
 # Installs the project with one extra.
 $(VENV)/.with-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]"
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$*]"
 	@touch $@

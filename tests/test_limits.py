@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 from onnx.helper import make_node as node
 
 import npu_emu as npu
+from tests.support.networks import with_side_file
 from tests.support.oracle import make_model
 
 X = {"x": np.float32([1, 2])}
@@ -48,27 +49,6 @@ def test_functions_that_double_at_each_level():
     model = make_model([node("F39", ["x"], ["y"], domain="local")], X, functions=map(function, range(40)))
     with pytest.raises(npu.NpuEmuError, match="the limit is 1,000,000"):
         npu.load(model)
-
-
-def with_side_file(location, shape, count=1):
-    """x + the first two elements of each of `count` weights, which lie in one side file."""
-    model, size = make_model([node("Identity", ["x"], ["y0"])], X, [f"y{count}"]), 4 * np.prod(shape)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape[0], np.float32), "ones"))
-    for at in range(count):
-        weight = model.graph.initializer.add(name=f"w{at}", data_type=TensorProto.FLOAT, dims=shape)
-        weight.data_location = TensorProto.EXTERNAL
-        for key, value in {"location": location, "offset": at * size, "length": size}.items():
-            weight.external_data.add(key=key, value=str(value))
-        model.graph.node.extend(
-            [
-                node("ReduceSum", [f"y{at}"], [f"total{at}"]),
-                node("Mul", [f"total{at}", "ones"], [f"row{at}"]),
-                node("MatMul", [f"row{at}", f"w{at}"], [f"product{at}"]),
-                node("ReduceMax", [f"product{at}"], [f"most{at}"]),
-                node("Add", [f"most{at}", "x"], [f"y{at + 1}"]),
-            ]
-        )
-    return model
 
 
 @pytest.mark.parametrize("location", ["../outside.bin", "ABSOLUTE", "link.bin"])

@@ -5,7 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
+from onnx.helper import make_node
+
+from tests.support.oracle import make_model
 
 LIGHT_FOLDER = Path(onnx.__file__).parent / "backend/test/data/light"
 LIGHT_NAMES = sorted(path.stem.removeprefix("light_") for path in LIGHT_FOLDER.glob("light_*.onnx"))
@@ -64,3 +67,24 @@ def token_inputs(batch, length):
     ids = np.random.default_rng(0).integers(1000, 20000, (batch, length))
     mask = (np.arange(length) < length - 2 - np.arange(batch)[:, None]).astype(np.int64)
     return {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def with_side_file(location, shape, count=1):
+    """Takes x (2,) through `count` products with weights that lie in one side file."""
+    model, size = make_model([make_node("Identity", ["x"], ["y0"])], {"x": np.float32([1, 2])}, [f"y{count}"]), 4 * np.prod(shape)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape[0], np.float32), "ones"))
+    for at in range(count):
+        weight = model.graph.initializer.add(name=f"w{at}", data_type=TensorProto.FLOAT, dims=shape)
+        weight.data_location = TensorProto.EXTERNAL
+        for key, value in {"location": location, "offset": at * size, "length": size}.items():
+            weight.external_data.add(key=key, value=str(value))
+        model.graph.node.extend(
+            [
+                make_node("ReduceSum", [f"y{at}"], [f"total{at}"]),
+                make_node("Mul", [f"total{at}", "ones"], [f"row{at}"]),
+                make_node("MatMul", [f"row{at}", f"w{at}"], [f"product{at}"]),
+                make_node("ReduceMax", [f"product{at}"], [f"most{at}"]),
+                make_node("Add", [f"most{at}", "x"], [f"y{at + 1}"]),
+            ]
+        )
+    return model

@@ -1,0 +1,40 @@
+"""python -m benchmarks [SECTION ...] prints Markdown tables."""
+
+import argparse
+import platform
+
+import jax
+import onnxruntime
+
+from benchmarks import models, operators, processes, scaling, tiling
+from benchmarks.timing import CORES
+
+SECTIONS = {
+    "models": models.against_onnxruntime,
+    "saturation": models.saturation,
+    "gradient": models.gradient,
+    "rois": operators.rois,
+    "layouts": operators.layouts,
+    "tiling": tiling.tiling,
+    "start": processes.start,
+    "compare": processes.comparison,
+    "memory": processes.memory,
+    "scaling": scaling.growth,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+chosen = parser.parse_args().sections or list(SECTIONS)
+if strangers := set(chosen) - SECTIONS.keys():
+    parser.error(f"unknown section {', '.join(strangers)}; choose from {', '.join(SECTIONS)}")
+
+print(
+    f"{CORES} cores, {platform.machine()}, Python {platform.python_version()}, jax "
+    f"{jax.__version__} on {jax.devices()[0].device_kind}, onnxruntime {onnxruntime.__version__}"
+)
+for section in chosen:
+    for at, row in enumerate(SECTIONS[section]()):
+        if not at:
+            print(f"\n| {' | '.join(row)} |\n|{'---|' * len(row)}")
+        print(f"| {' | '.join(row.values())} |", flush=True)
+    jax.clear_caches()

@@ -1,0 +1,51 @@
+"""One measurement that needs a process of its own: python -m benchmarks.child TASK ARGUMENT...
+
+It prints the seconds that the task took, and the bytes that it added to the peak memory.
+"""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import psutil
+
+import npu_emu as npu
+from npu_emu.cli import main
+
+
+def first_result(model: str, inputs: str) -> Callable[[], object]:
+    load, arrays = npu.load, dict(np.load(inputs))
+    return lambda: load(model)(arrays)
+
+
+def command(*arguments: str) -> Callable[[], object]:
+    npu.load  # noqa: B018  (The imports are not part of the task.)
+    return lambda: main(arguments) < 2 or sys.exit("the command was refused")
+
+
+def rotated(direction: str, count: str) -> Callable[[], object]:
+    from benchmarks.operators import on_host, rotated_inputs
+
+    features, rois = rotated_inputs(int(count))
+    if direction == "forward":
+        return lambda: on_host(npu.ops.RoiAlignRotatedV2(1.0, 2, 7, 7), features, rois)
+    planes, dy = features.transpose(0, 3, 1, 2).copy(), np.ones((int(count), 7, 7, 256), np.float32)
+    return lambda: on_host(npu.ops.RoiAlignRotatedGradV2(1.0, 2, 7, 7), planes, rois, dy)
+
+
+def peak_memory() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with open("/proc/self/status") as status:  # noqa: PTH123  (ru_maxrss would hold the parent's.)
+        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+
+if __name__ == "__main__":
+    task = globals()[sys.argv[1]](*sys.argv[2:])
+    jax.devices()
+    before, start = psutil.Process().memory_info().rss, time.perf_counter()
+    task()
+    print(time.perf_counter() - start, peak_memory() - before, peak_memory())

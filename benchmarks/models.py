@@ -1,0 +1,59 @@
+"""Whole models under force_fp16, with NumPy arrays in and out."""
+
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import numpy as np
+import onnx
+
+import npu_emu as npu
+from benchmarks.timing import Row, medians, row, session
+from tests.support.data import data_path
+from tests.support.networks import download_minilm, image_input, light_network, token_inputs
+
+Network = tuple[onnx.ModelProto, dict[str, np.ndarray]]
+
+
+def light(name: str, batch: int = 1) -> Network:
+    network = light_network(name, batch)
+    return network, image_input(network)
+
+
+def networks() -> Iterator[tuple[str, Network]]:
+    yield "ResNet-50, batch 1", light("resnet50")
+    yield "ResNet-50, batch 8", light("resnet50", 8)
+    for title, file in {"UltraFace": "version-RFB-320", "YuNet": "yunet_n_320_320"}.items():
+        if folder := data_path("models", title.lower()):
+            yield title, (onnx.load(folder / f"{file}.onnx"), {"input": np.load(folder / "astronaut.npy")})
+        else:
+            print(f"{title} is left out: NPU_EMU_TEST_DATA is not set", file=sys.stderr)
+    yield "ShuffleNet", light("shufflenet")
+    yield "MiniLM 8x128", (onnx.load(download_minilm()), token_inputs(8, 128))
+
+
+def against_onnxruntime() -> Iterator[Row]:
+    for title, (network, inputs) in networks():
+        ours, peer = partial(npu.load(network), inputs), partial(session(network).run, None, inputs)
+        for actual, expected in zip(ours().values(), peer(), strict=True):
+            assert np.linalg.norm(actual - expected) < 0.02 * np.linalg.norm(expected), title
+        time, theirs = medians(ours, peer)
+        yield row(title, time, "onnxruntime fp32", theirs)
+
+
+def saturation() -> Iterator[Row]:
+    for title, (network, inputs) in networks():
+        chips = (partial(npu.load(network, soc), inputs) for soc in ("Ascend310P3", "Ascend910B1"))
+        saturating, ieee = medians(*chips)
+        yield row(f"{title} on a 310P3", saturating, "a 910B1", ieee)
+
+
+def gradient() -> Iterator[Row]:
+    network, inputs = light("resnet50", 8)
+    model = npu.load(network)
+    slopes = jax.jit(jax.grad(lambda params, x: sum(y.mean() for y in model.apply(params, x).values())))
+    backward, forward = medians(
+        lambda: jax.device_get(slopes(model.params, inputs)), partial(model, inputs)
+    )
+    yield row("Gradient of ResNet-50 in all weights, batch 8", backward, "our forward", forward)
