@@ -130,7 +130,9 @@ def _number_cores(axes: Any, tensor: TensorMap) -> None:
     cores = plan.core_numbers.reshape(tuple(plan.counts.values()))
     for numbers in itertools.product(*map(range, counts)):
         tile = {lane.level: number for lane, number in zip(lanes, numbers)}
-        middles = {lane.place.axis: sum(lane.ranges[n]) / 2 for lane, n in zip(lanes, numbers)}
+        middles: dict[int | None, float] = {
+            lane.place.axis: sum(lane.ranges[n]) / 2 for lane, n in zip(lanes, numbers)
+        }
         y, x = (middles.get(a, (n - 1) / 2) for a, n in zip(tensor.shown, tensor.origin_view.shape))
         core = cores[tuple(tile.get(level, 0) for level in range(cores.ndim))]
         box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from npu_emu.chips import DEFAULT_SOC, Chip, find_chip
 from npu_emu.errors import require
 from npu_emu.ops import Op
+from npu_emu.tiling.chains import Chain
 from npu_emu.tiling.spans import whole_number
 
 
@@ -54,6 +55,8 @@ class Budget:
 
     def cores_for(self, op: Op) -> int:
         """Where a chip has few vector cores or none, its AI cores run vector operators."""
+        if isinstance(op, Chain):
+            return min(self.cores_for(link.site.op) for link in op.links)
         chip = self.chip
         return chip.ai_cores if op.unit == "cube" else max(chip.ai_cores, chip.vector_cores)
 

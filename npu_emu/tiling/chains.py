@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from npu_emu.errors import NpuEmuError, require, unknown
-from npu_emu.graph import Graph, Node
+from npu_emu.graph import Graph, Node, Value
 from npu_emu.layout import Tensor
 from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
@@ -89,7 +89,8 @@ class Chain(Op):
         return math.lcm(*(axis.grain for _, axis in route if axis.extent == route[0][1].extent))
 
     def tile(self, cut: Cut, span: Range, inputs: Descs) -> Tile:
-        links, ranges = list(self.links), {}
+        links = list(self.links)
+        ranges: dict[int | None, Range] = {}
         for back, (link, split) in enumerate(self.splits(cut, [span]), 1):
             [piece] = pieces(link.site, split)
             links[-back] = replace(link, site=narrow(link.site, split.axis, piece))
@@ -154,7 +155,8 @@ def chain_ends(node: Node, original: Graph) -> tuple[str, str]:
 def with_chain(graph: Graph, first: str, last: str) -> Graph:
     """`graph` with the nodes from `first` to `last` as one node, named "<first>..<last>"."""
     members = _members(graph, first, last)
-    links, sources, previous = [], [], None
+    links, previous = [], None
+    sources: list[Value | None] = []
     for node in members:
         assert isinstance(node.op, Op)
         positions: list[int | None] = []

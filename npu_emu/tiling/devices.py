@@ -12,14 +12,14 @@ MOST_CPU_DEVICES = 256
 
 
 def use_cpu_devices(count: int) -> None:
-    """Make the CPU appear as `count` devices. Call it before JAX runs its first operation.
+    """Make the CPU appear as `count` devices at least. Call it before JAX's first operation.
 
     Later it does nothing if that many devices exist, and raises if they do not.
     """
     count = whole_number("the number of devices", count)
     require(count <= MOST_CPU_DEVICES, f"the CPU makes at most {MOST_CPU_DEVICES} devices")
     try:
-        jax.config.update("jax_num_cpu_devices", count)
+        jax.config.update("jax_num_cpu_devices", max(count, jax.config.jax_num_cpu_devices))
     except RuntimeError:
         present = len(jax.local_devices(backend="cpu"))
         if present < count:

@@ -57,7 +57,7 @@ class Tiled(Op):
         return self.whole.op.bad_index(*inputs)
 
     @partial(jax.jit, static_argnums=(0, 2, 3))
-    def run(  # type: ignore[override]
+    def run(
         self, inputs: Tensors, dtypes: tuple[np.dtype, ...], numerics: Numerics
     ) -> tuple[Tensor, ...]:
         site = accumulating(self.site, self.splits)
@@ -140,7 +140,7 @@ def tile_inputs(
         if desc and index in reads
     }
     wanted = narrow(site, axis, piece).inputs
-    return tuple(desc and tiles.get(index, inputs[index]) for index, desc in enumerate(wanted))
+    return tuple(tiles.get(i, inputs[i]) if desc else None for i, desc in enumerate(wanted))
 
 
 def weighted(partial_result: Array, axis: Axis, piece: Piece) -> Array:
@@ -149,7 +149,7 @@ def weighted(partial_result: Array, axis: Axis, piece: Piece) -> Array:
     return partial_result * length(piece.span) if is_mean else partial_result
 
 
-def fold(stack: Array, axis: Axis) -> Array:
+def fold(stack: Array | np.ndarray, axis: Axis) -> Array:
     """Combines partial results, which are stacked on the first axis."""
     return _FOLDS[axis.reduction](stack, axis=0)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from npu_emu.ops.images import spatial_shape
 from npu_emu.slicing.axes import length
 from npu_emu.slicing.blocks import block_axis, unmerged_shape
 from npu_emu.tiling.budget import Budget
+from npu_emu.tiling.chains import Chain
 from npu_emu.tiling.evaluation import accumulating
 from npu_emu.tiling.sites import SUMS, Axis, Site, Split, pieces, places
 
@@ -150,8 +151,23 @@ class Grid:
                 yield "UB", f"y{index} accumulator", in_steps * held
         yield "UB", "scratch", budget.scratch * self._held(("y", 0)) + budget.reserved
 
+    def stages(self) -> Iterator[tuple["Grid", tuple[int, ...]]]:
+        """The grids that take turns in the buffers, with their shapes in these dimensions."""
+        op = self.site.op
+        if not isinstance(op, Chain):
+            yield self, self.shape
+            return
+        routes = [[list(op.splits(s.axis.cut, s.spans)) for s in row] for row in self.options]
+        for back, link in enumerate(reversed(op.links)):
+            rows = [[route[back][1] for route in row if back < len(route)] for row in routes]
+            yield Grid(link.site, [row for row in rows if row]), tuple(len(r) or 1 for r in rows)
+
     def fullest(self, budget: Budget) -> Counts:
         """The use of the fullest buffer, as a share of its size."""
+        shares = (np.reshape(grid._fullest(budget), shape) for grid, shape in self.stages())
+        return reduce(np.maximum, shares)
+
+    def _fullest(self, budget: Budget) -> Counts:
         used: dict[str, Counts] = dict.fromkeys(budget.capacity, 0)
         for buffer, _, count in self.buffers(budget):
             used[buffer] = used[buffer] + np.rint(count)
@@ -201,7 +217,8 @@ class Grid:
     def _held(self, name: Name) -> Counts:
         """The bytes of a tensor's largest tile, with each contiguous run rounded up to 32."""
         desc = self.tensors[name]
-        shape, run = unmerged_shape(desc), max(desc.nbytes, 1)
+        shape = unmerged_shape(desc)
+        run: Counts = max(desc.nbytes, 1)
         reaches = (d.reaches[name] for d in self.dimensions if name in d.reaches)
         for reach in sorted(reaches, key=lambda reach: reach.position):
             step = desc.nbytes / math.prod(shape[: reach.position + 1])

@@ -45,7 +45,9 @@ class Tile:
     site: Site = field(repr=False)
 
     def __str__(self) -> str:
-        spans = ", ".join(f"{name} {first}..{last}" for name, (first, last) in self.spans.items())
+        spans = ", ".join(
+            f"{_label(name)} {first}..{last}" for name, (first, last) in self.spans.items()
+        )
         return f"tile {self.index} ({spans or 'whole'})"
 
 
@@ -109,7 +111,9 @@ class NodePlan:
     def describe(self) -> str:
         """Such as "H 4x14, K 2x32": the tiles on each axis, and the size of the largest."""
         sizes = (max(map(length, split.spans)) for split in self.splits)
-        parts = (f"{name} {n}x{size}" for (name, n), size in zip(self.counts.items(), sizes))
+        parts = (
+            f"{_label(name)} {n}x{size}" for (name, n), size in zip(self.counts.items(), sizes)
+        )
         return ", ".join(parts) or "whole"
 
     @property
@@ -127,7 +131,7 @@ class NodePlan:
 
     def remarks(self) -> str:
         """Its notes, and the cuts that go beyond Huawei's graph engine (GE)."""
-        beyond = [f"GE would not cut {' or '.join(self.beyond_adapter)}"] * bool(
+        beyond = [f"GE would not cut {' or '.join(map(_label, self.beyond_adapter))}"] * bool(
             self.beyond_adapter
         )
         return "; ".join((*self.notes, *beyond))
@@ -206,7 +210,7 @@ class NodePlan:
         lengths = ([*map(length, split.spans)] for split in self.splits)
         sizes = reduce(np.multiply.outer, lengths, np.ones(()))
         work = np.bincount(self.core_numbers, sizes.ravel())
-        buffers = _peak_buffers(_link_grids(op, self.splits) or [grid], self.budget)
+        buffers = _peak_buffers([stage for stage, _ in grid.stages()], self.budget)
         capacity = self.budget.capacity
         return Figures(
             tiles=sizes.size,
@@ -226,6 +230,10 @@ class NodePlan:
 _Ranges = dict[tuple[int, int], Range]
 
 
+def _label(axis: str) -> str:
+    return f"axis{axis}" if axis.isdigit() else axis
+
+
 def _descend(
     site: Site, splits: Sequence[Split], spans: dict[str, Range], reads: _Ranges, writes: _Ranges
 ) -> Iterator[tuple[Site, dict[str, Range], _Ranges, _Ranges]]:
@@ -242,16 +250,6 @@ def _descend(
             reads | {(i, place.axis): piece.ranges[i] for i, place in inputs.items()},
             writes | {(i, place.axis): piece.span for i, place in outputs.items()},
         )
-
-
-def _link_grids(op: Op, splits: Sequence[Split]) -> list[Grid]:
-    if not isinstance(op, Chain):
-        return []
-    routes = [[inner for _, inner in op.splits(s.axis.cut, s.spans)] for s in splits]
-    return [
-        Grid(link.site, [[route[back]] for route in routes if back < len(route)])
-        for back, link in enumerate(reversed(op.links))
-    ]
 
 
 def _peak_buffers(grids: Sequence[Grid], budget: Budget) -> dict[str, dict[str, int]]:

@@ -27,6 +27,7 @@ from npu_emu.tiling.shards import Spread
 from npu_emu.tiling.subjects import Subject, bind
 
 MOST_SWEPT = 10_000
+_NOT_SWEPT = ("buffers", "work_done_twice")
 
 
 def make_plan(
@@ -69,17 +70,11 @@ def make_plan(
     known = [node.name for node in replace(subject, graph=graph).nodes]
     chosen = known if nodes is None else [nodes] if isinstance(nodes, str) else list(nodes)
     budget = as_budget(subject.numerics.chip if budget is None else budget)
-    strict = nodes is not None or (bool(request.by_axis or flat) and len(known) == 1)
+    strict = request.names_a_form and (nodes is not None or len(known) == 1)
     plan = assemble(subject, graph, dict.fromkeys(chosen, request), budget, mesh, strict=strict)
-    if (
-        not strict
-        and (request.by_axis or flat)
-        and all(why_whole(p.node, request) for p in plan.nodes)
-    ):
+    if request.names_a_form and all(why_whole(each.node, request) for each in plan.nodes):
         raise NpuEmuError(f"no node can be cut so: {', '.join(_some_reasons(plan))}")
-    if request == Request(cores=cores):
-        return _with_misfits_noted(plan, chosen)
-    return plan
+    return _with_misfits_noted(plan, chosen) if request.is_open else plan
 
 
 def chained(subject: Subject, chains: Iterable[tuple[str, str]]) -> Graph:
@@ -109,9 +104,11 @@ def assemble(
 
     def planned(node: Node) -> NodePlan:
         request = requests.get(node.name)
-        if request is None or (reason := why_whole(node, request)):
-            require(request is None or not strict, reason if request else "")
-            return NodePlan(node, (), budget, notes=(reason,) if request else ())
+        if request is None:
+            return NodePlan(node, (), budget)
+        if reason := why_whole(node, request):
+            require(not strict, reason)
+            return NodePlan(node, (), budget, notes=(reason,))
         sources = enumerate(node.sources)
         arriving = {i: spreads[v.name] for i, v in sources if v and v.name in spreads}
         plan = plan_node(node, request, budget, arriving)
@@ -126,7 +123,7 @@ def assemble(
 
 
 def _some_reasons(plan: Plan) -> Iterator[str]:
-    return (f"{node.name!r} ({node.notes[0]})" for node in plan.nodes[:3])
+    return (f"{node.name!r} ({node.remarks()})" for node in plan.nodes[:3])
 
 
 def _with_misfits_noted(plan: Plan, chosen: Sequence[str]) -> Plan:
@@ -162,7 +159,7 @@ def sweep(
 ) -> list[dict[str, Any]]:
     """The figures of each combination of tile `sizes`, such as `{"H": [4, 8], "C": [16, 32]}`.
 
-    Nothing runs. A record has the size on each axis, the fields of `Figures`, `fits`, and the
+    Nothing runs. A record has the size on each axis, `fits`, the counts of `Figures`, and the
     bytes in each buffer. `node` names the node of a model; the rest is as for `make_plan`.
     """
     subject = bind(model_or_op, inputs, numerics)
@@ -184,7 +181,7 @@ def sweep(
         with blame(f"node {target.name!r}"):
             require(not why_whole(target, request), str(why_whole(target, request)))
             figures = plan_node(target, request, budget, {}).figures
-        numbers = {key: value for key, value in vars(figures).items() if key != "buffers"}
+        numbers = {key: value for key, value in vars(figures).items() if key not in _NOT_SWEPT}
         held = {f"{name.lower()}_bytes": sum(h.values()) for name, h in figures.buffers.items()}
         given = {str(axis): int(size) for axis, size in zip(sizes, combination)}
         records.append(given | {"fits": figures.fits} | numbers | held)

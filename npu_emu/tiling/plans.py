@@ -124,7 +124,7 @@ class Plan(Report):
                 form, value = _shortest_form(split)
                 entry.setdefault(form, {})[split.axis.name] = value
             entry["order"] = list(plan.counts)
-        derived = {"op_type": node.op_type, "notes": plan.notes}
+        derived: dict[str, Any] = {"op_type": node.op_type, "notes": plan.notes}
         if isinstance(node.op, Op):
             derived |= {"beyond_adapter": plan.beyond_adapter, "misalignments": plan.misalignments}
             derived |= asdict(plan.figures)

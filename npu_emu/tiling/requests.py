@@ -57,6 +57,16 @@ class Request:
         return None if isinstance(self.tiles, Mapping | None) else whole_number("tiles", self.tiles)
 
     @property
+    def names_a_form(self) -> bool:
+        """Whether only some nodes may be able to follow it."""
+        return bool(self.by_axis or self.flat)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it leaves the choice to the planner."""
+        return not (self.names_a_form or self.count or self.devices)
+
+    @property
     def by_axis(self) -> list[tuple[str, Any, Any]]:
         """(form, axis, value) for each axis that is named."""
         forms = {"tiles": self.tiles, "sizes": self.sizes, "ranges": self.ranges}
@@ -99,7 +109,8 @@ def plan_node(
     if request.flat:
         splits = in_running_order([request.flat.split(flattened(site))])
         return NodePlan(node, splits, budget, request.flat.cores, request.flat)
-    count, notes = request.count or request.devices, []
+    count = request.count or request.devices
+    notes: list[str] = []
     if request.by_axis:
         chosen = _named_splits(site, request, notes)
     elif count:

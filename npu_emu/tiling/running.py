@@ -65,7 +65,7 @@ class ShardedRunner:
             values = dict(self._own_weights if reuse else self._weights(params))
             values |= {value.name: Tensor(env[value.name], value.desc) for value in graph.inputs}
             for node, dead in zip(graph.nodes, dying):
-                inputs = [value and values[value.name] for value in node.sources]
+                inputs = [values[value.name] if value else None for value in node.sources]
                 if reuse:
                     self._check_indices(node, inputs)
                 outputs = self._step(node, inputs, self._placed_weights if reuse else {})
@@ -93,7 +93,7 @@ class ShardedRunner:
         values = {v.name: Tensor(arrays[v.name], v.desc) for v in self.graph.weights}
         for node in self.graph.steps:
             if node.is_weight:
-                inputs = tuple(value and values[value.name] for value in node.sources)
+                inputs = tuple(values[value.name] if value else None for value in node.sources)
                 values |= zip((v.name for v in node.results), evaluate(node, inputs, self.numerics))
         read = {v.name for node in self.graph.nodes for v in node.reads}
         read |= {value.name for value in self.graph.outputs}
@@ -117,7 +117,7 @@ class ShardedRunner:
         operands = tuple(placed(*item) for item in enumerate(inputs))
         if plan := self._cut.get(node.name):
             return run_sharded(plan.site, *plan.splits, operands, self.mesh, self.numerics)
-        return evaluate(node, tuple(x and self._whole(x) for x in operands), self.numerics)
+        return evaluate(node, tuple(self._whole(x) if x else None for x in operands), self.numerics)
 
     def _check_indices(self, node: Node, inputs: Sequence[Placed]) -> None:
         if isinstance(node.op, Op) and type(node.op).bad_index is not Op.bad_index:

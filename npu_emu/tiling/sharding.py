@@ -1,6 +1,6 @@
 """Runs an operator with one tile on each device of a mesh."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
@@ -118,7 +118,10 @@ def _on_device(
         return [_zeros(desc, writes.get(i)) for i, desc in enumerate(site.outputs)]
 
     groups = equal_pieces(site, split)
-    branches = [*(partial(compute, group[0]) for group in groups), idle]
+    branches: list[Callable[[], list[Array]]] = [
+        *(partial(compute, group[0]) for group in groups),
+        idle,
+    ]
     results = lax.switch(_branch_numbers(groups, split)[lax.axis_index(SHARDS)], branches)
     return [x[None] if i in writes else _agreed(x, i, split) for i, x in enumerate(results)]
 

@@ -148,7 +148,7 @@ def _as_axis(site: Site, cut: Cut) -> Axis | None:
 
 def find_axis(site: Site, name: str | int) -> Axis | None:
     """By its name, or by the number of its axis in the first output."""
-    text, rank = str(name).strip().upper(), site.outputs[0].rank
+    text, rank = str(name).strip().upper().removeprefix("AXIS"), site.outputs[0].rank
     for axis in axes_of(site):
         numbers = [f"{n}" for a in axis.cut.outputs.get(0, ()) for n in (a % rank, a % rank - rank)]
         if text in (axis.name.upper(), *numbers):

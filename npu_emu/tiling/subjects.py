@@ -97,7 +97,7 @@ def _with_zero_padding(tensor: Tensor) -> Tensor:
 
 def _graph_of(op: Op, operands: list[Tensor | None], numerics: Numerics) -> Graph:
     """One node, between the conversions that a direct call would make."""
-    sources = tuple(x and Value(f"x{index}", x.desc) for index, x in enumerate(operands))
+    sources = tuple(Value(f"x{index}", x.desc) if x else None for index, x in enumerate(operands))
     with jax.enable_x64(True):
         shapes = [value and _abstract(value.desc) for value in sources]
         found = jax.eval_shape(lambda tensors: op(*tensors, numerics=numerics), shapes)

@@ -1,7 +1,11 @@
+import math
+from dataclasses import replace
+
 import pytest
 
 import npu_emu as npu
 from npu_emu.checks.tiling import check_tiling
+from npu_emu.chips import find_chip
 from npu_emu.tiling import load_plan, make_plan
 from tests.support.oracle import assert_close, run_onnxruntime
 from tests.tiling.networks import INPUTS, small_network
@@ -28,6 +32,15 @@ def test_halos_add_up_and_the_work_done_twice_is_counted(model):
 def test_a_chain_through_a_skip_and_a_pool_matches_onnxruntime(model, how):
     expected = run_onnxruntime(small_network(), INPUTS)["y"]
     assert_close(chain_plan(model, "pool", **how).run(INPUTS)["y"], expected)
+
+
+def test_the_planner_fits_every_link_of_a_chain(model):
+    chip = replace(find_chip("Ascend310B1"), l0a=32768)
+    node = chain_plan(model, budget=chip).node()
+    assert node.splits
+    for tile in node.tiles():
+        first = tile.op.links[0].site
+        assert 2 * math.prod(first.outputs[0].origin_shape[2:]) * 32 * 4 <= chip.l0a
 
 
 def test_a_chain_is_saved_and_checked(model, tmp_path):

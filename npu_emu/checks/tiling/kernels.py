@@ -167,7 +167,8 @@ class _Memory:
             blocks = _place(self.desc, axis).blocks
             starts[blocks.position] = blocks.covering(span)[0]
         positions, inside = np.zeros(data.shape, int), np.ones(data.shape, bool)
-        for at, index in enumerate(np.indices(data.shape, sparse=True)):
+        indices: Sequence[np.ndarray] = np.indices(data.shape, sparse=True)
+        for at, index in enumerate(indices):
             positions += (starts[at] + index) * math.prod(self.shape[at + 1 :])
             inside &= index < limits[at]
         if data.dtype != self.data.dtype and is_float(self.data.dtype):
