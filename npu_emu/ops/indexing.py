@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
@@ -89,14 +90,31 @@ def _bad_tuple(indices: Array, shape: Sequence[int]) -> Array:
 
 
 def _scatter(x: Array, places: tuple[Array, ...], updates: Array, reduction: Reduction) -> Array:
-    at = x.at[places]
     if reduction == "mean":
-        divide = exact.divide if is_float(x.dtype) else lax.div
+        divide = exact.divide if is_float(x.dtype) else jnp.floor_divide
         wide = x if is_float(x.dtype) else x.astype(int)
         total = wide.at[places].add(updates.astype(wide.dtype))
         return divide(total, jnp.ones_like(wide).at[places].add(1)).astype(x.dtype)
-    combine = {"none": at.set, "add": at.add, "mul": at.multiply, "max": at.max, "min": at.min}
-    return combine[reduction](updates)
+    if reduction == "mul":
+        return _scatter_product(x, places, updates)
+    return getattr(x.at[places], "set" if reduction == "none" else reduction)(updates)
+
+
+@jax.custom_jvp
+def _scatter_product(x: Array, places: tuple[Array, ...], updates: Array) -> Array:
+    """JAX's own rule does not cover places that repeat."""
+    return x.at[places].multiply(updates)
+
+
+@_scatter_product.defjvp
+def _scatter_product_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x, places, updates), (dx, _, d_updates) = primals, tangents
+    ones, is_zero = jnp.ones_like(x), (updates == 0).astype(x.dtype)
+    other_zeros = jnp.zeros_like(x).at[places].add(is_zero)[places] - is_zero
+    nonzero = updates + is_zero
+    cofactors = jnp.where(other_zeros, 0, x.at[places].multiply(nonzero)[places] / nonzero)
+    tangent = (dx * ones.at[places].multiply(updates)).at[places].add(cofactors * d_updates)
+    return _scatter_product(x, places, updates), tangent
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Padding and cropping, in whatever layout the input comes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, get_args
@@ -20,6 +20,13 @@ from npu_emu.slicing.cuts import Range
 from npu_emu.slicing.windows import window_range
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
+
+# The element that position i repeats, on an axis of n elements.
+_SOURCES: dict[str, Callable[[Array, int], Array]] = {
+    "edge": lambda i, n: i.clip(0, n - 1),
+    "wrap": lambda i, n: i % n,
+    "reflect": lambda i, n: n - 1 - abs(i % max(2 * n - 2, 1) - (n - 1)),
+}
 
 
 @dataclass(frozen=True)
@@ -53,9 +60,18 @@ class PadV3(Movement):
                 x, filler, [(before * (a == axis), after * (a == axis), 0) for a in range(x.ndim)]
             )
         kept = lax.slice_in_dim(x, max(-before, 0), x.shape[axis] + min(after, 0), axis=axis)
-        widths = np.zeros((x.ndim, 2), int)
-        widths[axis] = max(before, 0), max(after, 0)
-        return jnp.pad(kept, widths, self.mode)
+        size = kept.shape[axis]
+        require(size, f"an empty axis has no element to pad with in the mode {self.mode}")
+        head, tail = (
+            jnp.take(
+                kept,
+                _SOURCES[self.mode](jnp.arange(*ends, dtype=np.int32), size),
+                axis,
+                mode="clip",
+            )
+            for ends in ((-before, 0), (size, size + after))
+        )
+        return jnp.concatenate([head, kept, tail], axis)
 
     def cuts(self, x: TensorDesc, constant: TensorDesc | None = None) -> list[Cut]:
         return [

@@ -73,7 +73,7 @@ class Dequantize(_Scaling):
 
 
 class AscendRequant(_Scaling):
-    """An int32 accumulator, whose unit is scale1 * scale2, quantised by `scale` and `zero_point`."""
+    """An int32 sum, in units of scale1 * scale2, quantised by `scale` and `zero_point`."""
 
     def compute(
         self, x: Array, scale1: Array, scale2: Array, scale: Array, zero_point: Array

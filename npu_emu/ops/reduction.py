@@ -113,6 +113,8 @@ class ReduceMin(_Reduction):
 
 
 class ReduceProd(_Reduction):
+    partial_results = AxisType.REDUCEPROD
+
     def neutral(self, dtype: np.dtype) -> ArrayLike:
         return 1
 

@@ -47,7 +47,7 @@ class TopKV2(Op):
     def cuts(self, x: TensorDesc) -> list[Cut]:
         axis = self.dim % x.rank
         free = free_cuts((other for other in range(x.rank) if other != axis), outputs=(0, 1))
-        return [*free, Cut(AxisType.REDUCEGATHER, {0: (axis,)}, {0: (axis,), 1: (axis,)})]
+        return [*free, Cut(AxisType.REDUCEGATHER, {0: (axis,)}, {0: (), 1: ()})]
 
 
 class NonZero(Op):

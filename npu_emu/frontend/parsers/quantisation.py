@@ -4,7 +4,7 @@ import numpy as np
 
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
-from npu_emu.frontend.parsers.casts import clips
+from npu_emu.frontend.parsers.casts import clips, converted
 from npu_emu.frontend.parsers.convolution import kernel_of
 from npu_emu.frontend.parsers.matmul import product
 from npu_emu.frontend.parsers.movement import reshaped
@@ -16,6 +16,7 @@ from npu_emu.graph import Value
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.ops.cube.integer import QuantBatchMatmul, QuantConv2D
+from npu_emu.ops.gguf import DequantizePacked
 from npu_emu.ops.indexing import GatherV2
 from npu_emu.ops.lanes import normal_axis
 from npu_emu.ops.quantisation import AscendRequant, Dequantize, DynamicQuant, Quantize
@@ -58,6 +59,14 @@ def dequantize_linear(
     op = Dequantize(onnx_dtype(output_dtype) if output_dtype else x_scale.dtype)
     factors = (v and _against(node, v, x, axis, block_size) for v in (x_scale, x_zero_point))
     return node.emit(op, x, *factors)
+
+
+@parser("DequantizePacked")
+def dequantize_packed(
+    node: Emitter, x: Value, *, format: str, shape: Ints, output_dtype: int = 1
+) -> Value:
+    y = node.emit(DequantizePacked(format.removeprefix("gguf:"), shape), x)
+    return converted(node, y, onnx_dtype(output_dtype))
 
 
 @parser("MatMulInteger")

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array, lax
 
-from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.layout.tensor import as_tensor
+from npu_emu.layout import TensorDesc
 from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT32, is_float
+from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.numerics.rounding import to_hf32
-from npu_emu.ops.base import Op
+from npu_emu.ops.base import Op, Tensors
 from npu_emu.slicing import AxisType, Cut
 
 
@@ -21,18 +20,12 @@ def cube_operand(x: Array, numerics: Numerics) -> Array:
 
 
 @dataclass(frozen=True)
-class Einsum(Op):
-    """The products and sums that `equation` spells, in NumPy's notation, rounded once."""
-
+class _Summation(Op):
     equation: str
 
-    unit = "cube"
-
-    def kernel(self, *inputs: Tensor, numerics: Numerics) -> Tensor:
-        read = cube_operand if self.unit == "cube" else lambda x, numerics: numerics.widen(x)
-        factors = [read(x.data, numerics) for x in inputs]
+    def compute(self, *factors: Array) -> Array:
         y = jnp.einsum(self.equation, *factors, precision=lax.Precision.HIGHEST)
-        return as_tensor(y if is_float(y.dtype) else y.astype(factors[0].dtype))
+        return y.astype(factors[0].dtype)
 
     def cuts(self, *inputs: TensorDesc) -> Sequence[Cut]:
         """One for each letter that is on no diagonal and is not broadcast."""
@@ -52,8 +45,16 @@ class Einsum(Op):
         return cuts
 
 
-class UnaryEinsum(Einsum):
+class Einsum(_Summation):
+    """The products and sums that `equation` spells, in NumPy's notation, rounded once."""
+
+    unit = "cube"
+
+    def arrays(self, inputs: Tensors, numerics: Numerics) -> list[Array]:
+        return [cube_operand(x.data, numerics) for x in inputs if x]
+
+
+class UnaryEinsum(_Summation):
     """Einsum of one tensor, which multiplies nothing and so does not need the cube."""
 
-    unit = "vector"
     linear = True

@@ -37,9 +37,12 @@ def _in_own_blocks(desc: TensorDesc) -> TensorDesc:
     return desc.replace(c0=None)
 
 
-def _centred(x: Array, zero_point: Array | None) -> Array:
-    require(is_integer(x.dtype), f"it multiplies integers, not {x.dtype}")
-    return x.astype(np.int32) - (0 if zero_point is None else zero_point.astype(np.int32))
+def _widened(x: Tensor | None) -> Array:
+    """The device data in int32; an absent zero point is 0."""
+    if x is None:
+        return jnp.zeros((), np.int32)
+    require(is_integer(x.desc.dtype), f"it multiplies integers, not {x.desc.dtype}")
+    return x.data.astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,8 @@ class QuantConv2D(Conv2D):
         require(
             channels == expected, f"the filter takes {expected} input channels but gets {channels}"
         )
-        pixels = _centred(channels_last(x.data, x.desc), offset_x and offset_x.data.reshape(()))
-        taps = _centred(filter_taps(filter.data, filter.desc), offset_w and offset_w.data.ravel())
+        pixels = channels_last(_widened(x), x.desc) - _widened(offset_x).reshape(())
+        taps = filter_taps(_widened(filter), filter.desc) - _widened(offset_w).ravel()
         window, axes = self.window(spatial_shape(filter.desc)), range(1, pixels.ndim - 1)
         ones = (1,) * len(axes)
         point = Window(ones, ones, ones, ((0, 0),) * len(axes))
@@ -112,7 +115,7 @@ class QuantBatchMatmul(BatchMatMulV2):
         numerics: Numerics,
     ) -> Tensor:
         def centred(x: Tensor, offset: Tensor | None) -> Tensor:
-            data = _centred(x.data, offset and spread(offset.data, x.desc))
+            data = _widened(x) - spread(_widened(offset), x.desc)
             return Tensor.like(x.desc, masked(data, x.desc, 0))
 
         y = super().kernel(centred(x1, offset1), centred(x2, offset2), numerics=numerics)

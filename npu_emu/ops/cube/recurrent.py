@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -101,10 +101,10 @@ class _Recurrent(Op):
         y, *final = zip(*map(sweep, range(directions)))
         return [as_tensor(jnp.stack(y, 1)), *(as_tensor(jnp.stack(state)) for state in final)]
 
-    def _checked(self, given: Sequence[Array | None]) -> list[Array]:
+    def _checked(self, given: Sequence[Any]) -> list[Array]:
         """All the inputs, with the defaults of those that are absent, and then the peepholes."""
         x, _, r = given[:3]
-        assert x is not None and r is not None and x.ndim == r.ndim == 3, "x and r have 3 axes"
+        require(x.ndim == r.ndim == 3, f"x and r have 3 axes, not shapes {x.shape} and {r.shape}")
         (steps, batch, size), hidden = x.shape, r.shape[-1]
         directions, rows = 1 + (self.direction == "bidirectional"), self.gates * hidden
         shapes = {
@@ -126,7 +126,7 @@ class _Recurrent(Op):
 
     def bad_index(self, x: Tensor, *others: Tensor | None) -> Array | None:
         lengths = others[3] if others[3:] else None
-        return lengths and bad_length(lengths.data, x.desc.origin_shape[0])
+        return bad_length(lengths.data, x.desc.origin_shape[0]) if lengths else None
 
     def cuts(self, *inputs: TensorDesc | None) -> list[Cut]:
         batch_axes = {0: 1, 4: 0, 5: 1, 6: 1}

@@ -7,6 +7,8 @@ from tests.support.nodes import (
     case,
     integers,
     ints,
+    one_node,
+    run,
     scalar,
 )
 from tests.support.oracle import assert_matches_onnxruntime, normal
@@ -46,6 +48,12 @@ def test_matches_onnxruntime(model, inputs):
 @pytest.mark.parametrize(("model", "inputs"), BLOCKED[:6])
 def test_in_fp16(model, inputs):
     assert_fp16_is_near_onnxruntime(model, inputs, tolerance=0)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "edge"])
+def test_pads_wider_than_the_input(mode):
+    [y] = run(*one_node("Pad", 19, X[0, :1], ints(2, 9, 0, 1, 11, 6), mode=mode))
+    np.testing.assert_array_equal(y, np.pad(X[0, :1], [(2, 1), (9, 11), (0, 6)], mode))
 
 
 def test_refusals():

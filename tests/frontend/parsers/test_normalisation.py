@@ -9,7 +9,7 @@ from tests.support.nodes import (
     one_node,
     run,
 )
-from tests.support.oracle import assert_close, assert_matches_onnxruntime, normal
+from tests.support.oracle import assert_close, assert_matches_onnxruntime, normal, run_onnxruntime
 
 X = normal(2, 18, 3, 4) + 2
 
@@ -71,6 +71,13 @@ def test_an_fp16_batch_norm_folds_in_float32():
     x, (gamma, beta, variance) = np.float16([[1001], [999]]), np.float16([[1], [0], [9]])
     [y] = run(*one_node("BatchNormalization", 15, x, gamma, beta, np.float16([1000]), variance))
     assert_close(y, np.float16([[1 / 3], [-1 / 3]]), 1e-3)
+
+
+def test_outputs_with_empty_names_do_not_select_training():
+    model, inputs = one_node("BatchNormalization", 9, X, *weights(4, 18))
+    [expected] = run_onnxruntime(model, inputs).values()
+    model.graph.node[0].output.extend([""] * 4)
+    assert_close(*run(model, inputs), expected)
 
 
 def test_refusals():

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from tests.support.nodes import (
     Stored,
@@ -137,7 +138,29 @@ def test_precision_is_that_of_the_division():
     assert np.ravel(results).tolist() == [101, 100]
 
 
+@pytest.mark.parametrize(
+    ("format", "size"),
+    [
+        *{"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36}.items(),
+        *{"iq4_nl": 18, "mxfp4": 17}.items(),
+        *{"q2_k": 84, "q3_k": 110, "q4_k": 144, "q5_k": 176, "q6_k": 210}.items(),
+    ],
+)
+def test_block_formats_match_onnx(format, size):
+    """onnxruntime has no such node. Bytes stay clear of the scales that are inf or NaN."""
+    payload = u8(6 * size)
+    payload[(payload & 0x7C == 0x7C) | (payload < 4)] = 0x55
+    shape = [2, 3 * (256 if format.endswith("k") else 32)]
+    model, inputs = one_node("DequantizePacked", 29, payload, format=f"gguf:{format}", shape=shape)
+    [expected] = ReferenceEvaluator(model).run(None, inputs)
+    np.testing.assert_allclose(*run(model, inputs), expected, rtol=1e-6, strict=True)
+
+
 def test_refusals():
+    assert_refused("do not hold", "DequantizePacked", 29, u8(17), format="gguf:q4_0", shape=[32])
+    assert_refused(
+        "block format", "DequantizePacked", 29, u8(66), format="gguf:iq2_xxs", shape=[256]
+    )
     assert_refused(r"need shape \(19,\)", "QuantizeLinear", 13, X, scales(4))
     assert_refused(
         "zero point is int8", "QuantizeLinear", 21, X, scales(19), i8(19), output_dtype=2
