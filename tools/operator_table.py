@@ -1,0 +1,186 @@
+"""Writes docs/operators.md: `python -m tools.operator_table`.
+
+What a node becomes depends on its shapes, so each parser runs on samples: those of ONNX's test
+suite, and those in operator_samples.onnxtxt.
+"""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+import npu_emu as npu
+from npu_emu.frontend.table import FIRST_OPSET, TABLE
+from npu_emu.graph import Node
+from npu_emu.numerics.dtypes import is_float
+from npu_emu.ops import Op
+
+PAGE = Path(__file__).parents[1] / "docs/operators.md"
+SAMPLES = Path(__file__).with_name("operator_samples.onnxtxt")
+CASES_PER_TYPE = 3
+ADAPTERS = ("Cast", "Reshape", "StridedSliceD", "TransData")
+
+TEMPLATE = """\
+# Operators
+
+What each ONNX node becomes on the device. `python -m tools.operator_table` writes this page by
+running every registered parser on sample nodes. [onnx.md](onnx.md) says which files run.
+
+- **Device op** does the node's work and takes its name. Reshapes and casts around it are left out.
+- **Formats** are those that its kernel reads. With *any*, it works in the layout that its input
+  arrives in; otherwise lowering puts a `TransData` before it.
+- **Unit** is what the precision modes go by.
+- **Gradient** is that of `jax.grad`, to float inputs.
+- **Cuts** are the axis types that it states for the samples.
+
+## Standard nodes
+
+{standard}
+
+## Custom nodes
+
+The opsets are those that ATC has a parser for. In any other, the node runs with a warning.
+
+{custom}
+
+## Nodes that have no device op of their own
+
+| Kind | ONNX types |
+|---|---|
+| Worked out on the host, or only passing tensors on | {host} |
+| Control flow, whose subgraphs are lowered like the rest | {control} |
+| Expanded into the nodes of their ONNX function body | {expanded} |
+| Not supported | {unsupported} |
+"""
+COLUMNS = ("ONNX type", "Opsets", "Device op", "Formats", "Unit", "Gradient", "Cuts")
+
+
+def samples() -> Iterator[tuple[onnx.ModelProto, list[Any]]]:
+    """Models with their inputs."""
+    by_type = defaultdict(list)
+    for case in load_model_tests(kind="node"):
+        graph = case.model.graph
+        node, *others = graph.node
+        dtypes = {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
+        is_numeric = dtypes.isdisjoint([onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING])
+        is_random = "training_dropout" in case.name
+        if node.op_type in TABLE and is_numeric and not (others or is_random):
+            by_type[node.op_type].append(case)
+    for cases in by_type.values():
+        for case in cases[:: -(-len(cases) // CASES_PER_TYPE)]:
+            yield case.model, list(map(as_array, case.data_sets[0][0]))
+    model = onnx.parser.parse_model(SAMPLES.read_text())
+    shapes = ([d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input)
+    yield model, [np.ones(shape, np.float32) for shape in shapes]
+
+
+def as_array(x: Any) -> Any:
+    return numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
+
+
+def main_nodes() -> dict[str, list[Node]]:
+    """For each ONNX type among the samples, the lowered nodes that do its work."""
+    found: dict[str, list[Node]] = defaultdict(list)
+    for model, inputs in samples():
+        found |= {node.op_type: found[node.op_type] for node in model.graph.node}
+        nodes = npu.load(model, precision="reference").lower(inputs).nodes
+        named = {node.name for node in nodes}
+        for node in nodes:
+            # Where a size depends on data, no one op has the node's name.
+            shares_work = node.onnx_name not in named and node.op_type not in ADAPTERS
+            if node.name == node.onnx_name or shares_work:
+                found[node.onnx_type].append(node)
+    if missing := TABLE.keys() - found.keys():
+        raise SystemExit(f"add a sample of {', '.join(sorted(missing))} to {SAMPLES}")
+    return found
+
+
+def formats(op: Op, node: Node) -> list[str]:
+    if blocked := [desc.format.name for desc in node.inputs if desc and not desc.is_plain]:
+        return blocked
+    offered = list(node.inputs)
+    main = offered[op.main_input]
+    origin, format = ("NCHW", "NC1HWC0") if main.rank < 5 else ("NCDHW", "NDC1HWC0")
+    if not 0 < main.rank <= 5:
+        return []
+    offered[op.main_input] = main.replace(origin_format=origin, format=format)
+    return ["ND" if op.layouts(*offered)[op.main_input].is_plain else "any"]
+
+
+def gradient(op: Op, nodes: list[Node]) -> str:
+    floats = {
+        at
+        for node in nodes
+        for at, desc in enumerate(node.inputs)
+        if desc and is_float(desc.dtype) and any(is_float(y.dtype) for y in node.outputs)
+    }
+    stopped = floats & {at % len(nodes[0].inputs) for at in op.no_gradient}
+    if stopped == floats:
+        return "no"
+    return f"not to input {listed(map(str, stopped))}" if stopped else "yes"
+
+
+def opsets(op_type: str) -> str:
+    if onnx.defs.has(op_type):
+        return f"{next(v for v in range(FIRST_OPSET, 100) if onnx.defs.has(op_type, v))}+"
+    ends = ((e.domain, sorted({min(e.opsets), max(e.opsets)})) for e in TABLE[op_type] if e.opsets)
+    return listed(f"{domain} {'-'.join(map(str, span))}".strip() for domain, span in ends)
+
+
+def row(op_type: str, nodes: list[Node]) -> tuple[str, ...]:
+    read = {format for node in nodes for format in formats(node.op, node)}
+    return (
+        op_type,
+        opsets(op_type),
+        listed(node.op_type for node in nodes),
+        "any" if "any" in read else listed(read),
+        listed(node.op.unit for node in nodes),
+        gradient(nodes[0].op, nodes),
+        listed(cut.type.name.lower() for node in nodes for cut in node.op.cuts(*node.inputs)),
+    )
+
+
+def listed(words: Iterable[str]) -> str:
+    return ", ".join(sorted(set(words))) or "none"
+
+
+def table(rows: Iterable[tuple[str, ...]]) -> str:
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (COLUMNS, ["---"] * len(COLUMNS), *rows)
+    )
+
+
+def page() -> str:
+    with warnings.catch_warnings(action="ignore"):
+        found = main_nodes()
+    schemas = {s.name: s for s in onnx.defs.get_all_schemas() if not s.domain}
+    graph = onnx.defs.OpSchema.AttrType.GRAPH
+    control = {n for n, s in schemas.items() if any(a.type == graph for a in s.attributes.values())}
+    rows = [row(name, found[name]) for name in sorted(TABLE.keys() - control) if found[name]]
+    others = schemas.keys() - TABLE.keys() - {"Constant"}
+    expanded = {name for name in others if is_expanded(schemas[name])}
+    return TEMPLATE.format(
+        standard=table(cells for cells in rows if cells[0] in schemas),
+        custom=table(cells for cells in rows if cells[0] not in schemas),
+        host=listed(["Constant", *(name for name in TABLE.keys() - control if not found[name])]),
+        control=listed(control),
+        expanded=listed(expanded),
+        unsupported=listed(others - expanded),
+    )
+
+
+def is_expanded(schema: Any) -> bool:
+    """Bernoulli has a body, but that draws random numbers."""
+    return (
+        schema.has_function or schema.has_context_dependent_function
+    ) and schema.name != "Bernoulli"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
