@@ -105,9 +105,9 @@ def _value(key: str, text: str, annotation: str) -> Any:
             return word
 
     values = tuple(scalar(word.strip()) for word in text.strip("()[]").split(",") if word.strip())
-    if "," in text or re.search(r"Sequence|tuple|list", annotation):
+    if re.search(r"Sequence|tuple|list", annotation):
         return values
-    require(values, f"--attr {key} has no value")
+    require(len(values) == 1, f"--attr {key} takes one value, not {text!r}")
     return values[0]
 
 

@@ -132,7 +132,9 @@ def _verify(
         problem = f"should have {desc.nbytes} bytes, but has {size}{unpadded}"
         return replace(result, problem=problem)
     actual = read_raw(path, desc)
-    result = _compare(entry, *map(desc.blocking.unpack, (actual, expected)), rtol, atol)
+    result = _compare(
+        entry, desc.blocking.unpack(actual), desc.blocking.unpack(expected), rtol, atol
+    )
     if zero_padding and not result.problem:
         stray = np.argwhere((origin_indices(desc) < 0) & (actual != 0))
         if len(stray):

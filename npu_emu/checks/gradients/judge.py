@@ -19,6 +19,7 @@ from npu_emu.layout.padding import device_index
 from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_float
 
 _LOSS_SCALES = (1, 2**-5, 2**-10)
+_ODD_SCALE = 0.7
 
 
 class Findings(NamedTuple):
@@ -36,6 +37,7 @@ def judge(
     if not problem.linear:
         kinked = find_kinks(problem, base, dtype, rng)
     dy, gradients = _backward_in_range(problem, kinked, dtype, rng)
+    jitters = _jitters(problem, dy, gradients)
     large = effort.hunts and max(x.size for x in problem.point) > effort.elements
     hints = problem.hints(dy) if large else None
 
@@ -43,8 +45,8 @@ def judge(
     set_aside = sum(int(mask.sum()) for mask in kinked)
     for at, (position, gradient) in enumerate(zip(problem.positions, gradients)):
         tolerance = Tolerance.of(max(dtype, gradient.dtype, key=epsilon), rtol)
-        probe = Probe(problem, at, base, dy, gradient, tolerance, rng)
-        search = Search(probe, effort, hints and hints[at])  # type: ignore[arg-type]
+        probe = Probe(problem, at, base, dy, gradient, jitters[at], tolerance, rng)
+        search = Search(probe, effort, hints[at] if hints else None)
         set_aside += 0 if search.wrong else int((~probe.live).sum())
         decided = probe.live.any() and any(part.any() for part in dy)
         name = problem.names[position]
@@ -92,6 +94,13 @@ def _backward_in_range(
         if all((np.abs(g.values) < float(ml_dtypes.finfo(g.dtype).max)).all() for g in gradients):
             return attempts[-1]
     return attempts[0]
+
+
+def _jitters(problem: Problem, dy: Arrays, gradients: list[Gradient]) -> list[float]:
+    """A backward is linear in dy, so whatever else changes with its scale is rounding."""
+    scaled = problem.gradients([part * _ODD_SCALE for part in dy])
+    changes = (other.values / _ODD_SCALE - own.values for own, other in zip(gradients, scaled))
+    return [float(np.abs(change[np.isfinite(change)]).max(initial=0)) for change in changes]
 
 
 def _without_gradient(problem: Problem) -> Iterator[tuple[int, InputResult]]:

@@ -36,7 +36,8 @@ def check_model(
     graph, numerics, feeds = model.lower(inputs), model.numerics, model._feeds(inputs)
     faults: Faults = []
     run = partial(evaluate, numerics=numerics, faults=faults)
-    steps = walk(graph, {**graph.arrays, **feeds}, run)
+    env: dict[str, Any] = {**graph.arrays, **feeds}
+    steps = walk(graph, dict(env), run)
     seen: dict[str, Tensor] = {}
     for node, sources, results in track(steps, "Checking nodes", len(graph.steps)):
         if faults and faults.pop()[1]:
@@ -49,7 +50,7 @@ def check_model(
             findings = _check_node(node.op, node, sources, numerics, rng, rtol)
             yield findings._replace(results=[replace(r, node=node.name) for r in findings.results])
     variables = {name: x for name, x in {**feeds, **model.params}.items() if is_float(x.dtype)}
-    yield _check_whole(graph, numerics, {**graph.arrays, **feeds}, variables, seen, rng, rtol)
+    yield _check_whole(graph, numerics, env, variables, seen, rng, rtol)
 
 
 def _is_differentiable(node: Node) -> bool:
@@ -120,7 +121,7 @@ def _check_whole(
             if isinstance(node.op, Op):
                 held = _held_inputs(node)
                 sources = [
-                    value and (seen if at in held else values)[value.name]
+                    (seen if at in held else values)[value.name] if value else None
                     for at, value in enumerate(node.sources)
                 ]
                 results = _run(node.op, node, numerics, *sources)

@@ -35,7 +35,8 @@ class Reading(NamedTuple):
 
     @property
     def is_kink(self) -> bool:
-        return not self.bend <= self.allowed
+        """Smooth curvature bends too, but by far less than a part in 10,000."""
+        return not self.bend <= max(self.allowed, 1e-4 * abs(self.measured))
 
     @property
     def is_wrong(self) -> bool:
@@ -53,6 +54,7 @@ class Probe:
     Attributes:
         base: the outputs at the point.
         dy: the cotangents, which are zero at the outputs that are set aside.
+        jitter: the most that the kernel's own rounding moves an element when dy is scaled.
         live: the elements that are not set aside.
         readings: all that were taken.
     """
@@ -62,6 +64,7 @@ class Probe:
     base: Arrays
     dy: Arrays
     gradient: Gradient
+    jitter: float
     tolerance: Tolerance
     rng: Generator
     readings: list[Reading] = field(default_factory=list)
@@ -73,21 +76,40 @@ class Probe:
         self._step = step_for(self.x)
         sizes = np.abs(np.nan_to_num(self.claims, posinf=0, neginf=0)) + typical(self.claims)
         underflow = float(ml_dtypes.finfo(self.gradient.dtype).smallest_subnormal)
-        self.allowances = self.tolerance.rtol * (sizes + self._terms() / 4) + 4 * underflow
+        self.allowances = self.tolerance.rtol * sizes + self._cancellation() + 4 * underflow
 
     def element(self, index: int) -> Reading:
-        return self.along(np.array([index]), np.ones(1))
+        return self._record(self._along(np.array([index]), np.ones(1)))
 
     def random(self, indices: np.ndarray) -> Reading:
         """A random projection of these elements, in which their rounding errors average out."""
-        return self.along(indices, random_signs(indices.shape, self.rng))
+        return self._record(self._along(indices, random_signs(indices.shape, self.rng)))
 
     def aligned(self, indices: np.ndarray) -> Reading:
-        """A projection on the gradient's own signs, in which a small factor adds up."""
-        direction = np.abs(random_signs(indices.shape, self.rng)) * np.sign(self.claims[indices])
-        return self.along(indices, direction, self.tolerance.bias)
+        """A projection on the gradient itself, in which a small factor adds up."""
+        claims = self.claims[indices]
+        weights = np.clip(claims / (typical(claims) or 1), -1, 1)
+        reading = self._along(indices, weights * np.abs(random_signs(indices.shape, self.rng)))
+        # An allowance is for the worst of many elements; their sum strays far less.
+        allowed = reading.allowed / 3 + self.tolerance.bias * abs(reading.claimed)
+        return self._record(reading._replace(allowed=allowed))
 
-    def along(self, indices: np.ndarray, direction: np.ndarray, bias: float = 0) -> Reading:
+    def adjoint(self, indices: np.ndarray) -> Reading:
+        """By <dy, f(v)> = <gradient, v>, which takes no step, and holds if f is linear."""
+        direction = random_signs(indices.shape, self.rng)
+        point = [np.zeros(x.shape) for x in self.problem.point]
+        offsets = self.problem.forward(point)
+        point[self.at].flat[indices] = direction
+        terms = zip(self.dy, self.problem.forward(point), offsets)
+        measured = sum((dy * (y - offset))[dy != 0].sum() for dy, y, offset in terms)
+        return self._record(self._reading(indices, direction, measured, 0, 0))
+
+    def reaches_kink(self, index: int) -> bool:
+        """Whether an output that is set aside depends on this element."""
+        moved = self._moved(np.array([index]), self._step)
+        return any(((dy == 0) & (new != y)).any() for dy, new, y in zip(self.dy, moved, self.base))
+
+    def _along(self, indices: np.ndarray, direction: np.ndarray) -> Reading:
         """By central differences."""
         above, below = (self._moved(indices, sign * self._step * direction) for sign in (1, -1))
         slope = bend = noise = 0.0
@@ -98,22 +120,7 @@ class Probe:
             bend += 2 * np.linalg.norm(rise - fall)
             noise += 8 * _FLOAT64_NOISE * np.linalg.norm((dy * y)[moved])
         step = self._step
-        return self._record(indices, direction, slope / step, bend / step, noise / step, bias)
-
-    def adjoint(self, indices: np.ndarray) -> Reading:
-        """By <dy, f(v)> = <gradient, v>, which takes no step, and holds if f is linear."""
-        direction = random_signs(indices.shape, self.rng)
-        point = [np.zeros(x.shape) for x in self.problem.point]
-        offsets = self.problem.forward(point)
-        point[self.at].flat[indices] = direction
-        terms = zip(self.dy, self.problem.forward(point), offsets)
-        measured = sum((dy * (y - offset))[dy != 0].sum() for dy, y, offset in terms)
-        return self._record(indices, direction, measured, 0, 0, 0)
-
-    def reaches_kink(self, index: int) -> bool:
-        """Whether an output that is set aside depends on this element."""
-        moved = self._moved(np.array([index]), self._step)
-        return any(((dy == 0) & (new != y)).any() for dy, new, y in zip(self.dy, moved, self.base))
+        return self._reading(indices, direction, slope / step, bend / step, noise / step)
 
     def _moved(self, indices: np.ndarray, move: np.ndarray | float) -> Arrays:
         point = list(self.problem.point)
@@ -121,24 +128,25 @@ class Probe:
         point[self.at].flat[indices] += move
         return self.problem.forward(point)
 
-    def _record(
-        self,
-        indices: np.ndarray,
-        direction: np.ndarray,
-        measured: float,
-        bend: float,
-        noise: float,
-        bias: float,
+    def _reading(
+        self, indices: np.ndarray, direction: np.ndarray, measured: float, bend: float, noise: float
     ) -> Reading:
         claimed = self.claims[indices] @ direction
-        allowed = np.linalg.norm(self.allowances[indices] * direction) + bias * abs(claimed) + noise
-        reading = Reading(float(claimed), float(measured), max(float(allowed), 1e-300), float(bend))
+        allowed = np.linalg.norm(self.allowances[indices] * direction) + noise
+        return Reading(float(claimed), float(measured), max(float(allowed), 1e-300), float(bend))
+
+    def _record(self, reading: Reading) -> Reading:
         self.readings.append(reading)
         return reading
 
-    def _terms(self) -> float:
-        """A guess at the size of what a kernel adds up for one element. Where the terms cancel,
-        as in a saturated softmax, their rounding errors are all that is left."""
+    def _cancellation(self) -> float:
+        """The error that is left where the terms of a sum cancel, as in a saturated softmax.
+
+        The sizes of the outputs suggest how large those terms are. A kernel that jitters gets
+        more room, but never more than terms as large as dy would need.
+        """
+        shares = [np.linalg.norm(dy) / np.sqrt(max(self.x.size, 1)) for dy in self.dy]
         gains = (min(typical(y) / (typical(self.x) or 1), 1) for y in self.base)
-        total = sum(np.linalg.norm(dy) * gain for dy, gain in zip(self.dy, gains))
-        return float(total / np.sqrt(max(self.x.size, 1)))
+        guess = sum(share * gain for share, gain in zip(shares, gains)) / 4
+        rtol = self.tolerance.rtol
+        return float(max(rtol * guess, min(4 * self.jitter, rtol * sum(shares) / 2)))

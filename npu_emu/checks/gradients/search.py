@@ -38,7 +38,7 @@ class Search:
         self.wrong = False
         self._look_at_extremes()
         if probe.live.sum() <= effort.elements:
-            for index in np.flatnonzero(probe.live):
+            for index in np.flatnonzero(probe.live).tolist():
                 self._examine(index)
         else:
             for index in [] if hint is None else self._suspects(hint.ravel()):

@@ -34,9 +34,9 @@ def origin_array(tensor: Tensor) -> np.ndarray:
 
 def argument_names(count: int, *functions: Callable[..., Any]) -> list[str]:
     """From the first of `functions` that names `count` positional parameters."""
-    for function in filter(inspect.isroutine, functions):
-        parameters = [] if inspect.isbuiltin(function) else inspect.signature(function).parameters
-        names = [p.name for p in dict(parameters).values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    for function in (f for f in functions if inspect.isfunction(f) or inspect.ismethod(f)):
+        parameters = inspect.signature(function).parameters.values()
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         if len(names) >= count:
             return names[:count]
     return ["x"] if count == 1 else [f"x{position + 1}" for position in range(count)]
@@ -93,7 +93,7 @@ def on_device(op: Op, inputs: Tensors, numerics: Numerics) -> Tensors:
         layout = read if tensor.desc.is_plain else tensor.desc
         return host_tensor(array, layout.replace(dtype=read.dtype))
 
-    return tuple(tensor and read and placed(tensor, read) for tensor, read in zip(inputs, reads))
+    return tuple(placed(x, read) if x and read else None for x, read in zip(inputs, reads))
 
 
 def _random(

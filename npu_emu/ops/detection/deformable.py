@@ -15,12 +15,14 @@ from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_integer
 from npu_emu.ops.base import Descs, Op
 from npu_emu.ops.cube.convolution import Convolution, add_bias
-from npu_emu.ops.cube.convolve import filter_taps
+from npu_emu.ops.cube.convolve import convolve, filter_taps
 from npu_emu.ops.cutting import free_cuts
 from npu_emu.ops.detection.bilinear import Plane, sample
 from npu_emu.ops.detection.operands import as_features, as_table, pixels_of, require_floats
 from npu_emu.ops.images import Window, axis_of, extent, from_channels_last, spatial_shape
 from npu_emu.slicing import AxisType, Cut
+
+_POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class DeformableConv2D(Convolution):
     data_format: str = "NCHW"
     deformable_groups: int = 1
 
-    unit = "vector"  # The sampling decides the operands' dtype; the kernel narrows the product.
+    # The sampling decides the dtype of the operands, and the kernel narrows the factors itself.
+    unit = "vector"  # type: ignore[assignment]
     bias_input = 3
 
     def validate(self) -> None:
@@ -74,13 +77,11 @@ class DeformableConv2D(Convolution):
         taps = filter_taps(numerics.widen(filter.data), filter.desc)
         narrow = x.desc.dtype if numerics.is_reference or samples.dtype != FLOAT32 else FLOAT16
         samples, taps = (numerics.step(factor, narrow) for factor in (samples, taps))
-        y = jnp.einsum(
-            "nhwkgc,kcgo->nhwgo",
-            samples.reshape(*samples.shape[:4], self.groups, channels // self.groups),
-            taps.reshape(samples.shape[3], channels // self.groups, self.groups, -1),
-            precision=lax.Precision.HIGHEST,
-        )
-        return from_channels_last(add_bias(lax.collapse(y, 3), bias, numerics), x.desc)
+        # With the taps of each group side by side as channels, what is left is a 1x1 convolution.
+        by_group = samples.reshape(*samples.shape[:4], self.groups, channels // self.groups)
+        columns, matrix = lax.collapse(by_group.swapaxes(3, 4), 3), lax.collapse(taps, 0, 3)
+        y = convolve(columns, matrix[None, None], _POINTWISE, self.groups, lax.Precision.HIGHEST)
+        return from_channels_last(add_bias(y, bias, numerics), x.desc)
 
     def _samples(self, pixels: Array, offsets: Array, window: Window) -> Array:
         """What each tap of each window sees, (N, Ho, Wo, kh * kw, G, C / G)."""

@@ -182,7 +182,7 @@ class PixelBlocks:
 
     @property
     def steps(self) -> Array:
-        return -(-(self.height * self.width).max() // _PIXELS_PER_STEP)
+        return -(-(self.height * self.width).max(initial=0) // _PIXELS_PER_STEP)
 
     @property
     def counts(self) -> Array:
