@@ -131,6 +131,7 @@ def pad(
 ) -> Value:
     axes = tuple(normal_axis(axis, x.rank) for axis in axes or range(x.rank))
     require(len(pads) == 2 * len(axes), f"pads takes {2 * len(axes)} values, not {pads}")
+    require(len(set(axes)) == len(axes), f"axes {axes} repeats an axis")
     if not any(pads):
         return x
     pairs = dict(zip(axes, zip(pads, pads[len(axes) :])))

@@ -22,7 +22,7 @@ States = tuple[Array, ...]
 
 @dataclass(frozen=True)
 class _Pass:
-    """What the steps in one direction share. The weights have one entry for each gate."""
+    """What the steps in one direction share: r is (H, gates * H), and bias (gates, H)."""
 
     multiply: Callable[[Array, Array], Array]
     activations: Sequence[Op]
@@ -31,9 +31,9 @@ class _Pass:
     bias: Array
     peepholes: Array | None
 
-    def recur(self, h: Array, gates: slice = slice(None)) -> Array:
+    def recur(self, h: Array) -> Array:
         """h (B, H) times R, plus R's bias, as (gates, B, H)."""
-        return self.multiply(h, self.r[gates]) + self.bias[gates, None]
+        return self.multiply(h, self.r) + self.bias[:, None]
 
     def activate(self, which: int, x: Array) -> Array:
         clipped = x if self.clip is None else jnp.clip(x, -self.clip, self.clip)
@@ -69,8 +69,9 @@ class _Recurrent(Op):
         running = (jnp.arange(steps, dtype=jnp.int32)[:, None] < lengths)[..., None]
 
         def multiply(rows: Array, weights: Array) -> Array:
-            factors = (cube_operand(numerics.round(f, dtype), numerics) for f in (rows, weights))
-            return jnp.einsum("...bi,ghi->...gbh", *factors, precision=lax.Precision.HIGHEST)
+            read = cube_operand(numerics.round(rows, dtype), numerics)
+            product = jnp.dot(read, weights, precision=lax.Precision.HIGHEST)
+            return jnp.moveaxis(product.reshape(*rows.shape[:-1], -1, hidden), -2, -3)
 
         def sweep(d: int) -> tuple[Array, ...]:
             count = len(self.activations) // directions
@@ -79,7 +80,7 @@ class _Recurrent(Op):
                 multiply,
                 self.activations[d * count : (d + 1) * count],
                 self.clip,
-                r[d].reshape(self.gates, hidden, hidden),
+                cube_operand(r[d], numerics).T,
                 r_bias,
                 None if peepholes is None else peepholes[d].reshape(3, 1, hidden),
             )
@@ -90,7 +91,7 @@ class _Recurrent(Op):
                 kept = tuple(jnp.where(runs, *pair) for pair in zip(new, states))
                 return kept, jnp.where(runs, new[0], 0)
 
-            projected = multiply(x, w[d].reshape(self.gates, hidden, -1)) + w_bias[None, :, None]
+            projected = multiply(x, cube_operand(w[d], numerics).T) + w_bias[None, :, None]
             start, reverse = (
                 tuple(state[d] for state in initial),
                 bool(d) or self.direction == "reverse",
@@ -153,11 +154,9 @@ class CommonGRU(_Recurrent):
     gates = 3
 
     def step(self, cell: _Pass, projected: Array, h: Array) -> States:
-        update, reset = cell.activate(0, projected[:2] + cell.recur(h, slice(2)))
-        if self.linear_before_reset:
-            recalled = reset * cell.recur(h, slice(2, 3))[0]
-        else:
-            recalled = cell.recur(reset * h, slice(2, 3))[0]
+        sums = cell.recur(h)
+        update, reset = cell.activate(0, projected[:2] + sums[:2])
+        recalled = reset * sums[2] if self.linear_before_reset else cell.recur(reset * h)[2]
         return ((1 - update) * cell.activate(1, projected[2] + recalled) + update * h,)
 
 

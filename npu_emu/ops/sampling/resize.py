@@ -34,9 +34,10 @@ Coordinates = Literal[
 ]
 NearestMode = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
+_TIE_WIDTH = 1e-6
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE_WIDTH),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE_WIDTH),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -166,19 +167,14 @@ class ResizeD(Op):
     def _positions(self, at: int, extent: int) -> np.ndarray:
         """Where each output lies on the input axis, in pixels."""
         size, mode = self.sizes[at], self.coordinate_transformation_mode
-        outputs = np.arange(size, dtype=np.float64)
-
-        def unscaled(x: np.ndarray) -> np.ndarray:
-            if not self.scales:
-                return x * extent / size
-            # A scale such as 1/3 is a float32, and only a float32 quotient is whole again.
-            return (x / self.scales[at]).astype(np.float32 if self.mode == "nearest" else x.dtype)
-
+        # float32 decides on which side of a boundary a nearest pixel falls, as in onnxruntime.
+        outputs = np.arange(size, dtype=np.float32 if self.mode == "nearest" else np.float64)
+        scale = self._scale(at, extent)
         match mode:
             case "asymmetric":
-                return unscaled(outputs)
+                return outputs / scale
             case "tf_half_pixel_for_nn":
-                return unscaled(outputs + 0.5)
+                return (outputs + 0.5) / scale
             case "align_corners":
                 return outputs * (extent - 1) / max(size - 1, 1)
             case "tf_crop_and_resize":
@@ -189,15 +185,15 @@ class ResizeD(Op):
             case "pytorch_half_pixel" if size == 1:
                 return outputs
             case "half_pixel_symmetric":
-                return unscaled(outputs + (1 - size) / 2) + (extent - 1) / 2
-        return unscaled(outputs + 0.5) - 0.5
+                return (outputs + (1 - size) / 2) / scale + (extent - 1) / 2
+        return (outputs + 0.5) / scale - 0.5
 
     def _neighbours(
         self, positions: np.ndarray, at: int, extent: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The pixels around `positions` (n, 1), which may lie outside, and their weights."""
         if self.mode == "nearest":
-            return _ROUNDINGS[self.nearest_mode](positions), np.ones(positions.shape)
+            return _ROUNDINGS[self.nearest_mode](positions.astype(float)), np.ones(positions.shape)
         stretch = max(1 / self._scale(at, extent), 1) if self.antialias else 1
         reach = math.ceil(stretch * (1 if self.mode == "linear" else 2))
         indices = np.floor(positions) + np.arange(1 - reach, reach + 1)

@@ -33,6 +33,24 @@ RESIZES = [
         resize(11, floats(), floats(1, 1, 2, 1 / 3), at="asymmetric", nearest_mode=rounding)
         for rounding in ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
     ),
+    resize(
+        13,
+        None,
+        None,
+        ints(1, 1, 15, 64),
+        x=normal(1, 1, 25, 26),
+        at="asymmetric",
+        nearest_mode="floor",
+    ),
+    resize(13, None, None, ints(1, 1, 70, 64), x=normal(1, 1, 60, 26)),
+    resize(
+        13,
+        None,
+        floats(1, 1, 1, 1.2),
+        x=normal(1, 1, 1, 26),
+        at="asymmetric",
+        nearest_mode="round_prefer_ceil",
+    ),
     resize(11, floats(), MIXED, at="tf_half_pixel_for_nn"),
     resize(19, None, MIXED, mode="linear", at="half_pixel_symmetric"),
     resize(13, None, MIXED, mode="cubic", exclude_outside=1, cubic_coeff_a=-0.5),
