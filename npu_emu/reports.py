@@ -131,7 +131,8 @@ class Listing(Report):
 
 def print_blocks(blocks: Iterable[Block], file: IO[str]) -> None:
     """A terminal gets colour and wrapped lines; a pipe gets neither."""
-    console = Console(file=file, width=None if file.isatty() else _PIPE_WIDTH, force_jupyter=False)
+    width = None if file.isatty() else _PIPE_WIDTH
+    console = Console(file=file, width=width, force_terminal=file.isatty(), force_jupyter=False)
     after_table = False
     for at, block in enumerate(blocks):
         if at and (after_table or isinstance(block, Table)):

@@ -15,15 +15,14 @@ from npu_emu.storage import document, staged_folder, write_json
 def demo(*, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: Common = Common()) -> int:
     """Emulate a small detector, check a tiling of it, and mend what fp16 breaks in it.
 
-    Example: `npu-emu demo --soc_version Ascend310P3 --output demo/`
+    Example: `npu-emu demo --output demo/`
 
     Args:
         soc_version: The chip.
         output: A folder for the model and its input, to try the other commands on.
     """
     import npu_emu as npu
-    from npu_emu.demo import CLASSES, inputs
-    from npu_emu.demo.sizing import sizing_detector
+    from npu_emu.demo import CLASSES, inputs, sizing_detector
 
     common.start()
     network, image = sizing_detector(), inputs()

@@ -12,6 +12,7 @@ from npu_emu.errors import NpuEmuError, blame, require
 from npu_emu.layout.blocking import Blocking, ceil_div, describe
 from npu_emu.layout.formats import Format, as_format, default_c0
 from npu_emu.numerics.dtypes import as_dtype, bit_width
+from npu_emu.reports import Table, byte_size
 
 _GROUPED = (Format.FRACTAL_Z, Format.FRACTAL_Z_3D)
 
@@ -85,6 +86,16 @@ class TensorDesc:
         if self.origin_format is not Format.ND:
             text += f" {self.origin_format}"
         return text if self.is_plain else f"{text} as {self.format}{list(self.shape)}"
+
+    def _repr_html_(self) -> str:
+        axes = ("·".join(name for name, _ in merged) for merged in self.blocking.factors)
+        rows = [
+            ["origin", self.origin_format, ", ".join(self.blocking.names), list(self.origin_shape)],
+            ["device", self.format, ", ".join(axes), list(self.shape)],
+        ]
+        share = self.padding / max(math.prod(self.shape), 1)
+        title = f"{self.dtype}, {byte_size(self.nbytes)} on the device, {share:.0%} padding"
+        return Table(title, ["", "format", "axes", "shape"], rows).as_html()
 
     @property
     def shape(self) -> tuple[int, ...]:

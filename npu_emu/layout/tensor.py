@@ -36,6 +36,9 @@ class Tensor:
     def __repr__(self) -> str:
         return f"Tensor({self.desc})"
 
+    def _repr_html_(self) -> str:
+        return self.desc._repr_html_()
+
     @classmethod
     def like(cls, desc: TensorDesc, data: Array) -> Self:
         """`data`, whatever its dtype, in the layout of `desc`."""

@@ -1,1 +1,14 @@
 """Pictures. Each function gives a matplotlib Figure; they need the `plots` extra."""
+
+from npu_emu.errors import NpuEmuError
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError:
+    raise NpuEmuError("pictures need the `plots` extra: pip install matplotlib") from None
+
+from npu_emu.plots.errors import plot_errors
+from npu_emu.plots.layouts import plot_layout
+from npu_emu.plots.tiling import plot_buffers, plot_mismatches, plot_tiling
+
+__all__ = ["plot_buffers", "plot_errors", "plot_layout", "plot_mismatches", "plot_tiling"]

@@ -33,7 +33,7 @@ def plot_errors(comparison: Comparison) -> Picture:
     below.plot(at[fits], headroom[fits], ".", color=GREEN, clip_on=False)
     below.plot(at[~fits], headroom[~fits], "X", color=RED, markersize=9, clip_on=False)
     below.axhspan(_HEADROOM[0], 1, color=RED, alpha=0.12, linewidth=0, label="overflow")
-    below.set(yscale="log", ylim=_HEADROOM, ylabel="headroom (limit / largest value)")
+    below.set(yscale="log", ylim=_HEADROOM, ylabel="headroom\n(limit / largest value)")
     below.set_xlabel("node, in the order of the model")
     names = [row.node for row in rows]
     if len(rows) <= _MOST_NAMES:

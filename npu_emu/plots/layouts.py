@@ -51,7 +51,7 @@ def plot_layout(tensor: Tensor | TensorDesc, axis: int | None = None) -> Picture
             extent=(-0.5, rows.shape[1] - 0.5, len(rows) - 0.5, -0.5),
         )
         panel.set(title=f"{title} {list(array.shape)}", xlabel=labels[-1], ylabel=f"row: {', '.join(labels[:-1])}")
-        panel.locator_params(integer=True)
+        panel.locator_params(integer=True, min_n_ticks=1)
         if math.prod(desc.shape) <= _MOST_LABELS and max(rows.shape) <= 48:
             for row, column in np.argwhere(shown >= 0):
                 colour = "black" if image.norm(position[row, column]) > 0.6 else "white"

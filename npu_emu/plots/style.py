@@ -3,12 +3,7 @@
 import io
 from typing import Any
 
-from npu_emu.errors import NpuEmuError
-
-try:
-    from matplotlib.figure import Figure
-except ImportError:
-    raise NpuEmuError("pictures need the `plots` extra: pip install matplotlib") from None
+from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"

@@ -5,7 +5,7 @@ import numpy as np
 
 
 def test_demo(cli):
-    status, out, err = cli("demo --soc_version Ascend310P3 --output demo --json r.json")
+    status, out, err = cli("demo --output demo --json r.json")
     assert (status, err) == (0, "")
     assert all(colour in out for colour in ("red", "green", "blue"))
     assert "FAIL: node 'size/area'" in out
