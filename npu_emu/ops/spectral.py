@@ -32,27 +32,27 @@ class DFT(Op):
         axis = normal_axis(self.axis, x.ndim)
         require(x.shape[-1] in (1, 2), f"the last axis of {x.shape} must have 1 or 2 entries")
         require(axis < x.ndim - 1, "the last axis holds real and imaginary parts, and no signal")
-        signal = lax.complex(x[..., 0], x[..., 1]) if x.shape[-1] == 2 else x[..., 0]
-        if self.inverse and self.onesided:
-            return jnp.fft.irfft(signal, self.length, axis)[..., None]
         if self.onesided:
-            require(x.shape[-1] == 1, "only a real signal has a one-sided spectrum")
-            y = jnp.fft.rfft(signal, self.length, axis)
-        elif x.shape[-1] == 1 and not self.inverse:
-            y = _real_fft(signal, self.length or x.shape[axis], axis)
-        else:
-            y = (jnp.fft.ifft if self.inverse else jnp.fft.fft)(signal, self.length, axis)
+            require(
+                x.shape[-1] == 1 + self.inverse, "a one-sided spectrum belongs to a real signal"
+            )
+        if self.onesided and self.inverse:
+            return jnp.fft.irfft(_joined(x), self.length, axis)[..., None]
+        length = x.shape[axis] if self.length is None else self.length
+        # Each part is transformed as a real signal, whose spectrum is exactly symmetric.
+        parts = jnp.fft.rfft(x, length, axis)
+        if not self.onesided:
+            mirrored = jnp.flip(lax.slice_in_dim(parts, 1, (length + 1) // 2, axis=axis), axis)
+            parts = jnp.concatenate([parts, mirrored.conj()], axis)
+        y = _joined(parts.conj() / length if self.inverse else parts)
         return jnp.stack([y.real, y.imag], -1)
 
     def cuts(self, x: TensorDesc) -> list[Cut]:
         return free_cuts(axis for axis in range(x.rank - 1) if axis != self.axis % x.rank)
 
 
-def _real_fft(signal: Array, length: int, axis: int) -> Array:
-    """Half the spectrum, mirrored: half the work, and exactly symmetric."""
-    half = jnp.fft.rfft(signal, length, axis)
-    mirrored = jnp.flip(lax.slice_in_dim(half, 1, (length + 1) // 2, axis=axis), axis)
-    return jnp.concatenate([half, mirrored.conj()], axis)
+def _joined(parts: Array) -> Array:
+    return parts[..., 0] + 1j * parts[..., 1] if parts.shape[-1] == 2 else parts[..., 0]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.models
 INPUTS = token_inputs(2, 12)
 
 
+@pytest.mark.slow
 def test_agrees_with_onnxruntime():
     path = minilm("model_quantized.onnx")
     [actual] = npu.load(path, precision="reference")(INPUTS).values()

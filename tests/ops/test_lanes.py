@@ -80,7 +80,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("format", ["NC1HWC0", "FRACTAL_NZ"])
+@pytest.mark.parametrize("format", ["NC1HWC0", pytest.param("FRACTAL_NZ", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("op", "formula", "weights"), CASES)
 def test_results_and_gradients_match_numpy(op, formula, weights, format):
     x, wide = with_nan_padding(pack(X, format)), [a.astype(np.float64) for a in (X, *weights)]

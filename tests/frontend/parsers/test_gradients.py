@@ -47,7 +47,10 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("reference", 2e-3), ("force_fp16", 1e-2)])
+@pytest.mark.parametrize(
+    ("precision", "tolerance"),
+    [pytest.param("reference", 2e-3, marks=pytest.mark.slow), ("force_fp16", 1e-2)],
+)
 @pytest.mark.parametrize(("model", "inputs"), CASES)
 def test_directional_derivative(model, inputs, precision, tolerance):
     loaded = npu.load(model, precision=precision)
