@@ -9,6 +9,14 @@ except ImportError:
 
 from npu_emu.plots.errors import plot_errors
 from npu_emu.plots.layouts import plot_layout
+from npu_emu.plots.rois import plot_rois
 from npu_emu.plots.tiling import plot_buffers, plot_mismatches, plot_tiling
 
-__all__ = ["plot_buffers", "plot_errors", "plot_layout", "plot_mismatches", "plot_tiling"]
+__all__ = [
+    "plot_buffers",
+    "plot_errors",
+    "plot_layout",
+    "plot_mismatches",
+    "plot_rois",
+    "plot_tiling",
+]

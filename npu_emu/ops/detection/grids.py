@@ -136,8 +136,12 @@ class SampleGrid:
         """For one RoI: (y, x) on the map of the samples number `visits` (K,), each (K, bins)."""
         p, q = jnp.divmod(visits, jnp.maximum(self.across.visited.astype(jnp.int32), 1))
         v, u = self.down.positions(p)[:, :, None], self.across.positions(q)[:, None, :]
-        y, x = self.y - u * self.sin + v * self.cos, self.x + u * self.cos + v * self.sin
+        y, x = self.on_map(v, u)
         return y.reshape(-1, self.bins), x.reshape(-1, self.bins)
+
+    def on_map(self, v: Array, u: Array) -> tuple[Array, Array]:
+        """For one RoI: (y, x) of the points that lie `v` down and `u` across in its frame."""
+        return self.y - u * self.sin + v * self.cos, self.x + u * self.cos + v * self.sin
 
     def at(self, step: Array) -> tuple[Array, Array]:
         visits = step * self.per_step + jnp.arange(self.per_step, dtype=jnp.int32)
