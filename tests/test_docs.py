@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shlex
 import sys
 import types
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+
+from npu_emu.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,6 +29,20 @@ def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     for code in blocks(page, "python"):
         exec(compile(code, page.name, "exec", dont_inherit=True), vars(module))
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [line for line in lines if line.startswith("npu-emu ")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_command_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in commands(page):
+        status = main(shlex.split(line, comments=True)[1:])
+        assert status == line.endswith("# exits with 1"), line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

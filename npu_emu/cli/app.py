@@ -1,7 +1,6 @@
 """Finds the command, and turns its report or its error into an exit status."""
 
 import importlib
-import importlib.util
 import os
 import sys
 import warnings
@@ -37,9 +36,8 @@ def build_app() -> App:
         default_parameter=Parameter(negative=False, name_transform=lambda name: name),
     )
     for position, name in enumerate(COMMANDS):
-        if importlib.util.find_spec(f"npu_emu.cli.{name}"):
-            module = importlib.import_module(f"npu_emu.cli.{name}")
-            app.command(getattr(module, name), sort_key=position, help_epilogue="")
+        module = importlib.import_module(f"npu_emu.cli.{name}")
+        app.command(getattr(module, name), sort_key=position, help_epilogue="")
     return app
 
 

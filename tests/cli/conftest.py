@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import onnx
 import pytest
@@ -11,15 +10,11 @@ from tests.support import faults
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command line in a temporary folder; gives the status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    caching = jax.config.jax_enable_compilation_cache
-    jax.config.update("jax_enable_compilation_cache", False)
 
     def run(line, *more):
         return main([*line.split(), *map(str, more)]), *capsys.readouterr()
 
-    yield run
-    jax.config.update("jax_enable_compilation_cache", caching)
+    return run
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnx
 import pytest
@@ -186,7 +188,7 @@ def test_inspect(cli):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_gives_an_example(cli, command):
-    assert f"Example: npu-emu {command}" in cli(f"{command} --help")[1]
+    assert re.search(f"Examples?: npu-emu {command}", cli(f"{command} --help")[1])
 
 
 def test_help_does_not_import_jax():
@@ -195,8 +197,6 @@ def test_help_does_not_import_jax():
 
 
 def test_version_names_jax_and_the_backend(cli):
-    import jax
-
     assert f"jax {jax.__version__} on {jax.default_backend()}" in cli("--version")[1]
 
 
