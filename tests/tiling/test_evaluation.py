@@ -12,11 +12,15 @@ from npu_emu.tiling import Flat, make_plan
 from tests.support.oracle import assert_close, assert_zero_padding, normal, with_nan_padding
 from tests.tiling.cases import CASES, Draw, assert_tiled_equals_whole, random_ranges
 
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
+COSTLY = ("psroi", "rotated", "volume", "channels_last", "depthwise", "resize")
+DRAWS = [
+    pytest.param(name, seed, marks=[pytest.mark.slow] * bool(seed or name.startswith(COSTLY)))
+    for name in CASES
+    for seed in range(3)
+]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(("name", "seed"), DRAWS)
 def test_tiled_equals_whole_forward_and_gradient(name, seed):
     draw = Draw(name, seed)
     op, inputs = CASES[name](draw)
