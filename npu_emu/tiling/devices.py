@@ -19,7 +19,9 @@ def use_cpu_devices(count: int) -> None:
     count = whole_number("the number of devices", count)
     require(count <= MOST_CPU_DEVICES, f"the CPU makes at most {MOST_CPU_DEVICES} devices")
     try:
-        jax.config.update("jax_num_cpu_devices", max(count, jax.config.jax_num_cpu_devices))
+        jax.config.update(
+            "jax_num_cpu_devices", max(count, jax.config.values["jax_num_cpu_devices"])
+        )
     except RuntimeError:
         present = len(jax.local_devices(backend="cpu"))
         if present < count:
