@@ -47,8 +47,8 @@ PAIRS = {
     "conv": (ops.Conv2D(**CONV), conv_grads, FILTER),
 }
 QUICK = [(name, "NC1HWC0", "float16") for name in PAIRS]
-QUICK += [("softmax", "FRACTAL_NZ", "float32"), ("layer_norm", "FRACTAL_NZ", "float32")]
 OTHERS = [(name, format, "float32") for name in PAIRS for format in ("ND", "NC1HWC0_C04")]
+OTHERS += [(name, "FRACTAL_NZ", "float32") for name in ("relu", "softmax", "layer_norm")]
 
 
 @pytest.mark.parametrize(

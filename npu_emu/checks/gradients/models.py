@@ -17,6 +17,7 @@ from npu_emu.checks.gradients.tolerance import typical
 from npu_emu.checks.samples import operand_names, takes_gradient
 from npu_emu.graph import Graph, Node
 from npu_emu.layout import Tensor
+from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import FLOAT64, is_float
@@ -73,7 +74,8 @@ def _run(op: Op, node: Node, numerics: Numerics, *inputs: Tensor | None) -> tupl
     if wide and isinstance(op, Cast) and is_float(op.dst_type):
         op = Cast(FLOAT64)
     dtypes = tuple(FLOAT64 if wide and is_float(d.dtype) else d.dtype for d in node.outputs)
-    return op.run(inputs, dtypes, numerics)
+    # In a model the producer clears the padding, and with it any gradient there.
+    return op.run(tuple(x and fill_padding(x) for x in inputs), dtypes, numerics)
 
 
 def _check_node(

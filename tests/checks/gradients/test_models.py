@@ -41,8 +41,9 @@ def network(op_type, **options):
 
 
 def test_a_sound_model_passes_node_by_node_and_end_to_end():
-    report = npu.check_gradients(*network("Relu"))
+    report = npu.check_gradients(*network("Softmax", axis=1))
     assert report.ok, report
+    assert not report.notes
     statuses = {(result.node, result.input): result.status for result in report.results}
     assert statuses["conv", "filter"] == statuses["end to end", "inputs and weights"] == "ok"
     assert list(statuses.values()).count("no gradient") == 1

@@ -24,13 +24,13 @@ def case(op, descs, *axes, slow=True):
 
 WIDE = {"output_dim": 18, "group_size": 2}
 CASES = [
-    *case(*example(ops.PSROIPoolingV2, **WIDE), "N", "C", slow=False),
-    *case(*example(ops.PSROIPoolingGradV2D, **WIDE), "K", "C", slow=False),
+    *case(*example(ops.PSROIPoolingV2, **WIDE), "N", "C"),
+    *case(*example(ops.PSROIPoolingGradV2D, **WIDE), "K", "C"),
     *case(*example(ops.SpaceToDepth), "H", slow=False),
     *case(*example(ops.DepthToSpace), "W", slow=False),
-    *case(*example(ops.RoiAlignRotatedGradV2), "K", slow=False),
+    *case(*example(ops.RoiAlignRotatedGradV2), "K"),
     *case(*example(ops.BoundingBoxDecode), 0, slow=False),
-    *case(*with_one_batch(*example(ops.PSROIPoolingV2)), "N"),
+    *case(*with_one_batch(*example(ops.PSROIPoolingV2)), "N", slow=False),
     *case(*with_one_batch(*example(ops.PSROIPoolingGradV2D)), "K"),
     *case(*example(ops.SpaceToDepth, data_format="NCHW"), "N", "W"),
     *case(*example(ops.RoiAlignRotatedV2, sampling_ratio=0), 0, 3),
