@@ -168,7 +168,8 @@ class ResizeD(Op):
         """Where each output lies on the input axis, in pixels."""
         size, mode = self.sizes[at], self.coordinate_transformation_mode
         # float32 decides on which side of a boundary a nearest pixel falls, as in onnxruntime.
-        outputs = np.arange(size, dtype=np.float32 if self.mode == "nearest" else np.float64)
+        dtype = np.float32 if self.mode == "nearest" else np.float64
+        outputs: np.ndarray = np.arange(size, dtype=dtype)
         scale = self._scale(at, extent)
         match mode:
             case "asymmetric":
