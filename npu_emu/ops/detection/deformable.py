@@ -15,14 +15,14 @@ from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_integer
 from npu_emu.ops.base import Descs, Op
 from npu_emu.ops.cube.convolution import Convolution, add_bias
-from npu_emu.ops.cube.convolve import convolve, filter_taps
+from npu_emu.ops.cube.convolve import filter_taps
 from npu_emu.ops.cutting import free_cuts
 from npu_emu.ops.detection.bilinear import Plane, sample
 from npu_emu.ops.detection.operands import as_features, as_table, pixels_of, require_floats
 from npu_emu.ops.images import Window, axis_of, extent, from_channels_last, spatial_shape
 from npu_emu.slicing import AxisType, Cut
 
-_POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
+_PARTIAL_SUMS = 4
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,9 @@ class DeformableConv2D(Convolution):
         taps = filter_taps(numerics.widen(filter.data), filter.desc)
         narrow = x.desc.dtype if numerics.is_reference or samples.dtype != FLOAT32 else FLOAT16
         samples, taps = (numerics.step(factor, narrow) for factor in (samples, taps))
-        # With the taps of each group side by side as channels, what is left is a 1x1 convolution.
         by_group = samples.reshape(*samples.shape[:4], self.groups, channels // self.groups)
         columns, matrix = lax.collapse(by_group.swapaxes(3, 4), 3), lax.collapse(taps, 0, 3)
-        y = convolve(columns, matrix[None, None], _POINTWISE, self.groups, lax.Precision.HIGHEST)
+        y = _multiply(columns, matrix, self.groups)
         return from_channels_last(add_bias(y, bias, numerics), x.desc)
 
     def _samples(self, pixels: Array, offsets: Array, window: Window) -> Array:
@@ -109,6 +108,23 @@ class DeformableConv2D(Convolution):
         by_output = {1: (axis_of(filter, "N"),)} | ({3: (0,)} if others[1:] else {})
         by_channel = Cut(AxisType.ELEMENTWISE, by_output, {0: (axis_of(x, "C"),)})
         return free_cuts([axis_of(x, "N")], inputs=(0, 2)) + [by_channel] * (self.groups == 1)
+
+
+def _multiply(columns: Array, matrix: Array, groups: int) -> Array:
+    """columns (..., groups * K) times matrix (K, O), group by group.
+
+    The cube sums in blocks. One running sum on the host strays further from its results than a
+    few partial sums do.
+    """
+    parts = math.gcd(len(matrix), _PARTIAL_SUMS)
+    depth, outputs = len(matrix) // parts, matrix.shape[1] // groups
+    partial = jnp.einsum(
+        "...gpk,pkgo->p...go",
+        columns.reshape(*columns.shape[:-1], groups, parts, depth),
+        matrix.reshape(parts, depth, groups, outputs),
+        precision=lax.Precision.HIGHEST,
+    )
+    return lax.collapse(partial.sum(0), columns.ndim - 1)
 
 
 class MultiScaleDeformableAttn(Op):
