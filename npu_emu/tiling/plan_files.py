@@ -48,7 +48,7 @@ def from_document(content: Mapping[str, Any], subject: Subject, mesh: Mesh | Non
         require(entry["name"] not in entries, f"node {entry['name']!r} is listed twice")
         entries[entry["name"]] = entry
     graph = chained(subject, (entry["chain"] for entry in entries.values() if "chain" in entry))
-    nodes, requests = {node.name: node for node in graph.nodes}, {}
+    nodes, requests = {node.name: node for node in replace(subject, graph=graph).nodes}, {}
     for name, entry in entries.items():
         if name not in nodes:
             raise unknown("node", name, nodes)
