@@ -28,6 +28,7 @@ class Emitter:
         self.name, self.opset, self.output_count = node.name, node.opset, len(node.outputs)
         self._parse, self._node, self._scope, self._origin = parse, node, scope, origin
         self._held: list[Any] = []
+        self._start, self._is_named = len(parse.builder.nodes), False
 
     def emit(self, op: Op, *inputs: Value | None) -> Any:
         """Apply `op`; gives its output Value, or a tuple of them. Unused ops cost nothing."""
@@ -65,7 +66,11 @@ class Emitter:
         return self._parse.options.get(name)
 
     def _peek(self, value: Value) -> np.ndarray | None:
-        return self._parse.builder.contents(value, self._parse.live_values)
+        return self._parse.builder.contents(value, self._parse.end_stage)
+
+    def _own_positions(self) -> list[int]:
+        nodes = self._parse.builder.nodes
+        return [at for at in range(self._start, len(nodes)) if nodes[at].onnx_name == self.name]
 
     def _inline(self, graph: OnnxGraph, inputs: Sequence[Any]) -> list[Any]:
         """Parse a subgraph of this node on `inputs`; gives its outputs."""

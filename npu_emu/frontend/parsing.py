@@ -70,7 +70,6 @@ class Parse:
                 scope[name] = self.builder.constant(array, name)
         for node, dying in zip(graph.nodes, graph.dying):
             emitter = Emitter(self, node, scope, owner or (node.name, node.op_type))
-            start = len(self.builder.nodes)
             self._open.append(emitter)
             try:
                 with blame(str(node)):
@@ -78,13 +77,17 @@ class Parse:
             finally:
                 self._open.pop()
             if owner is None:
-                self._label_ops(node, start, scope)
+                self._name_main_op(emitter, finished=True)
+                self._mark_outputs(emitter, [scope.get(output.name) for output in node.outputs])
             for name in dying:
                 scope.pop(name, None)
         return [scope[declared.name] for declared in graph.outputs]
 
-    def live_values(self) -> Iterator[Value]:
+    def end_stage(self) -> Iterator[Value]:
+        """Name the ops of the nodes that are still open; gives the values that may be read later."""
         for emitter in self._open:
+            if emitter._origin[0] == emitter.name:
+                self._name_main_op(emitter, finished=False)
             for item in (*emitter._scope.values(), *emitter._held):
                 yield from filter(None, item if isinstance(item, list) else [item])
 
@@ -104,26 +107,26 @@ class Parse:
             require(not output.name, f"it has no output {output.name!r}, only {len(results)}")
         return {output.name: x for output, x in zip(node.outputs, results) if output.name}
 
-    def _label_ops(self, node: OnnxNode, start: int, scope: Mapping[str, Any]) -> None:
-        """Mark the node's outputs. The op that does its work, not a reshape, takes its name."""
-        nodes = self.builder.nodes
+    def _name_main_op(self, emitter: Emitter, finished: bool) -> None:
+        """The op that does the node's work, and not a reshape around it, takes the node's name."""
 
         def importance(position: int) -> tuple[bool, bool, int]:
-            op = nodes[position].op
+            op = self.builder.nodes[position].op
             if not isinstance(op, Op):
                 return True, True, position
-            return op.unit == "cube", not (op.moves_data or op.converts), position
+            return not (op.moves_data or op.converts), op.unit == "cube", position
 
-        own = [at for at in range(start, len(nodes)) if nodes[at].onnx_name == node.name]
-        if own:
-            repeated = node.name in self._named
-            self._named.add(node.name)
-            name = self.builder.names.claim(node.name) if repeated else node.name
-            self.builder.amend(max(own, key=importance), name=name)
-        outputs = enumerate(scope.get(declared.name) for declared in node.outputs)
-        ports = {value.name: port for port, value in outputs if isinstance(value, Value)}
-        for at in own:
-            self.builder.amend(at, ports=tuple(ports.get(v.name) for v in nodes[at].results))
+        main = max(emitter._own_positions(), key=importance, default=None)
+        if main is not None and not emitter._is_named and (finished or importance(main)[0]):
+            name, emitter._is_named = emitter.name, True
+            self.builder.amend(main, name=self.builder.names.claim(name) if name in self._named else name)
+            self._named.add(name)
+
+    def _mark_outputs(self, emitter: Emitter, outputs: Sequence[Any]) -> None:
+        ports = {x.name: port for port, x in enumerate(outputs) if isinstance(x, Value)}
+        for at in emitter._own_positions():
+            results = self.builder.nodes[at].results
+            self.builder.amend(at, ports=tuple(ports.get(value.name) for value in results))
 
 
 def _run_parser(parser: Parser, emitter: Emitter, node: OnnxNode, inputs: list[Any]) -> Any:

@@ -61,7 +61,9 @@ snap_to_grid.defjvp(lambda dtype, x, tangent: (snap_to_grid(x[0], dtype), tangen
 
 def _saturate(x: Array, dtype: np.dtype) -> Array:
     largest = float(jnp.finfo(dtype).max)
-    return jnp.where(jnp.isnan(x), 0, jnp.clip(x, -largest, largest))
+    # Each select is one CPU instruction; jnp.clip takes several, to handle NaN and -0.
+    below = jnp.where(x > largest, largest, x)
+    return jnp.where(jnp.isnan(x), 0, jnp.where(below < -largest, -largest, below))
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))

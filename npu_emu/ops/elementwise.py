@@ -68,7 +68,8 @@ Asinh = elementwise("Asinh", jnp.arcsinh)
 Acosh = elementwise("Acosh", jnp.arccosh)
 Atanh = elementwise("Atanh", jnp.arctanh)
 
-Relu = elementwise("Relu", jax.nn.relu)
+# The select is quicker than a maximum, and its gradient at 0 is 0, as on the device.
+Relu = elementwise("Relu", lambda x: jnp.where(x <= 0, 0, x))
 PRelu = elementwise("PRelu", lambda x, slope: jnp.where(x > 0, x, slope * x))
 Sigmoid = elementwise("Sigmoid", jax.nn.sigmoid)
 Softplus = elementwise("Softplus", jax.nn.softplus)

@@ -21,9 +21,9 @@ from npu_emu.ops.images import (
     Window,
     as_image,
     axis_of,
+    channels_last,
+    from_channels_last,
     per_spatial_axis,
-    resized,
-    spatial_letters,
     spatial_shape,
     window_cuts,
 )
@@ -93,26 +93,25 @@ class Pooling(Op):
         primitive: Callable[[Array, Array], Array],
     ) -> Tensor:
         """Fold each window with `combine`, or with the lax `primitive` if it is large."""
-        sizes, axes = spatial_shape(x), pixel_axes(x)
-        outputs = self.output_shape(sizes)
-        result = resized(x, **dict(zip(spatial_letters(x), outputs)))
-        if not result.size:
-            return Tensor.like(result, jnp.zeros(result.shape, data.dtype))
+        sizes, pixels = spatial_shape(x), channels_last(data, x)
+        outputs, axes = self.output_shape(sizes), range(1, pixels.ndim - 1)
+        shape = (len(pixels), *outputs, pixels.shape[-1])
+        if 0 in shape:
+            return from_channels_last(jnp.zeros(shape, data.dtype), x)
         window = self.window().fitted(sizes, outputs)
         # Without the barrier, XLA recomputes the producer once for each tap.
-        padded = lax.optimization_barrier(window.pad(data, axes, neutral))
+        padded = lax.optimization_barrier(window.pad(pixels, axes, neutral))
         if np.prod(window.kernel) <= _MOST_UNROLLED_TAPS:
             pooled = functools.reduce(combine, (seen for _, seen in window.taps(padded, axes)))
-            return Tensor.like(result, pooled)
+            return from_channels_last(pooled, x)
         kernel, strides, dilations = (
-            [dict(zip(axes, values)).get(axis, 1) for axis in range(data.ndim)]
-            for values in (window.kernel, window.strides, window.dilations)
+            (1, *values, 1) for values in (window.kernel, window.strides, window.dilations)
         )
         start = np.asarray(neutral, data.dtype)
         pooled = lax.reduce_window(
             padded, start, primitive, kernel, strides, "VALID", None, dilations
         )
-        return Tensor.like(result, pooled)
+        return from_channels_last(pooled, x)
 
 
 def pixel_axes(x: TensorDesc) -> tuple[int, ...]:

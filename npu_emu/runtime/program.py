@@ -23,8 +23,13 @@ def uses_x64(graph: Graph) -> bool:
 
 def _compiler_options() -> dict[str, Any]:
     if jax.default_backend() == "cpu":
-        # Eigen's convolutions take half the time of those in XLA's default library.
-        return {"xla_cpu_experimental_ynn_fusion_type": ""}
+        return {
+            # Eigen's convolutions take half the time of those in XLA's default library.
+            "xla_cpu_experimental_ynn_fusion_type": "",
+            "xla_cpu_prefer_vector_width": 512,
+            # jax 0.10 would remove optimization barriers before it fuses.
+            "xla_disable_hlo_passes": "cse_barrier_expander",
+        }
     return {}
 
 

@@ -93,6 +93,7 @@ def test_a_size_that_depends_on_data_names_its_node_under_jit():
     model = npu.load(make_model([node("NonZero", ["x"], ["y"], "hits")], inputs))
     assert model(inputs)["y"].tolist() == [[1, 2]]
     assert model(np.float32([1, 0, 0]))["y"].tolist() == [[0]]
+    assert ("hits", "NonZero") in [(n.name, n.op_type) for n in model.lower(inputs).nodes]
     with pytest.raises(npu.NpuEmuError, match=r"'hits'.*jax\.jit"):
         jax.jit(model.apply)({}, inputs)
 
