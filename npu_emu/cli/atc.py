@@ -31,7 +31,7 @@ _IGNORED = {
 
 def normalise_arguments(arguments: Iterable[str]) -> list[str]:
     """Spell flags with underscores, and take out what only ATC needs, with a warning for each."""
-    pending, kept = list(arguments)[::-1], []
+    pending, kept = list(arguments)[::-1], list[str]()
     while pending:
         token = pending.pop()
         flag, equals, value = token.partition("=")

@@ -13,6 +13,7 @@ from cyclopts import Group, Parameter
 
 from npu_emu.chips import DEFAULT_SOC
 from npu_emu.cli.atc import parse_input_shape, split_entries
+from npu_emu.cli.plugins import run_plugin
 from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require
 from npu_emu.reports import Report, print_blocks
 from npu_emu.storage import read_json, read_text, write_json
@@ -38,7 +39,7 @@ class Common:
         """Call it before anything is loaded."""
         _cache_compilations()
         for path in self.plugin:
-            _run_plugin(path)
+            run_plugin(path)
 
     def finish(self, report: Report) -> int:
         """Print and save `report`; gives the exit status."""
@@ -68,7 +69,7 @@ class ChipFlags:
         from npu_emu.numerics import MixList, Numerics
 
         options = self.load_options(default)
-        return Numerics(**options | {"mixlist": MixList.from_mapping(options["mixlist"])})
+        return Numerics(mixlist=MixList.from_mapping(options.pop("mixlist")), **options)
 
     def load_options(self, default: str = "force_fp16") -> dict[str, Any]:
         from npu_emu.numerics import MixList
@@ -166,24 +167,6 @@ def _cache_compilations() -> None:
 
     folder = user_cache_path("npu-emu")
     writable = os.access(next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK)
-    if jax.config.jax_compilation_cache_dir is None and writable:
+    if jax.config.values["jax_compilation_cache_dir"] is None and writable:
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-def _run_plugin(path: Path) -> None:
-    require(path.is_file(), f"the plugin {path} is not a file")
-    sys.path.append(str(path.resolve().parent))
-    try:
-        # Operators are found as live subclasses, so the plugin's names must stay referenced.
-        _PLUGINS.append(runpy.run_path(str(path), run_name=f"npu_emu_plugin_{len(_PLUGINS)}"))
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        where = lines[-1] if lines else ""
-        raise NpuEmuError(
-            f"the plugin {path} failed{where}: {type(error).__name__}: {error}"
-        ) from error
-
-
-_PLUGINS: list[dict[str, Any]] = []

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from npu_emu.cli.flags import _PLUGINS, ChipFlags, Common, ModelFlags, _run_plugin
+from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
+from npu_emu.cli.plugins import run_plugin
 from npu_emu.cli.subject import OpFlags, find_subject
 from npu_emu.errors import NpuEmuError, require, unknown
 
@@ -54,8 +55,7 @@ def _load_kernel(text: str) -> Callable[..., Any]:
         f"{text}:backward".rpartition(":") if text.endswith(".py") else text.rpartition(":")
     )
     require(file, f"--backward takes FILE.py:FUNCTION, not {text!r}")
-    _run_plugin(Path(file))
-    functions = {key: value for key, value in _PLUGINS[-1].items() if callable(value)}
+    functions = {key: value for key, value in run_plugin(Path(file)).items() if callable(value)}
     if name not in functions:
         raise unknown(f"function in {file}", name, functions)
 

@@ -15,7 +15,7 @@ def sizing_detector() -> onnx.ModelProto:
     Areas are in the pixels of a photo 20 times the image's size, and so pass 65504.
     """
     model = detector()
-    sides = _PHOTO_SCALE * np.float32([[-1, 0, 1, 0], [0, -1, 0, 1]])
+    sides = _PHOTO_SCALE * np.array([[-1, 0, 1, 0], [0, -1, 0, 1]], np.float32)
     for name, weights in zip(("width", "height"), sides):
         model.graph.initializer.append(numpy_helper.from_array(weights, f"size/{name}.weight"))
         inputs = ["boxes", f"size/{name}.weight"]

@@ -60,12 +60,12 @@ class Builder:
 
     def add(self, op: Op, sources: Sequence[Value | None], origin: tuple[str, str]) -> list[Value]:
         """Apply `op`, for the ONNX node whose name and type are `origin`."""
-        outputs = op.infer(*(value and value.desc for value in sources)).outputs
+        outputs = op.infer(*(value.desc if value else None for value in sources)).outputs
         for desc in outputs:
             limits.check_fits_memory(f"its result {desc.plain()}", desc.nbytes)
         present = [value for value in sources if value]
         if all(self.known(value) is not None for value in present):
-            arrays = _fold(op, [value and self._stored[value.name] for value in sources])
+            arrays = _fold(op, [self._stored[value.name] if value else None for value in sources])
             return [self.constant(array, f"{origin[0]}:0") for array in arrays]
         descs = [desc.plain() for desc in outputs]
         return self.record(op, sources, descs, origin, all(value.is_weight for value in present))

@@ -5,6 +5,7 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from npu_emu.errors import require, unknown
 from npu_emu.numerics.dtypes import as_dtype
@@ -16,7 +17,7 @@ def cut_at(graph: ir.Graph, outputs: Sequence[str]) -> None:
     ends = dict.fromkeys(_find(name, values) for name in outputs)
     graph.outputs.clear()
     graph.outputs.extend(ends)
-    ir.passes.common.RemoveUnusedNodesPass()(ir.Model(graph, ir_version=onnx.IR_VERSION))
+    RemoveUnusedNodesPass()(ir.Model(graph, ir_version=onnx.IR_VERSION))
 
 
 def cast_outputs(graph: ir.Graph, dtypes: Any) -> None:

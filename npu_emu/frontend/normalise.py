@@ -60,7 +60,8 @@ def normalise(proto: onnx.ModelProto) -> ir.Model:
 def _record_opsets(model: ir.Model) -> None:
     """On the nodes, because a function may import other opsets than the model that calls it."""
     outer = {normal_domain(domain): version for domain, version in model.opset_imports.items()}
-    for scope in (model.graph, *model.functions.values()):
+    scopes: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for scope in scopes:
         own = {normal_domain(domain): version for domain, version in scope.opset_imports.items()}
         for node in scope.all_nodes():
             node.domain = normal_domain(node.domain)

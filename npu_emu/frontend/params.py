@@ -35,5 +35,5 @@ def _inputs(node: OnnxNode, test: Callable[[Parameter | None], object]) -> list[
     return [
         name
         for position, name in enumerate(node.inputs)
-        if name and test(node.parser and node.parser.input_at(position))
+        if name and test(node.parser.input_at(position) if node.parser else None)
     ]

@@ -204,5 +204,5 @@ def _has_body(schema: onnx.defs.OpSchema) -> bool:
 
 
 def _type_groups(schema: onnx.defs.OpSchema, count: int) -> tuple[str | None, ...]:
-    formals = [*schema.inputs, *schema.inputs[-1:] * count][:count]
+    formals = [*schema.inputs, *list(schema.inputs[-1:]) * count][:count]
     return tuple(formal.type_str if formal.is_homogeneous else None for formal in formals)

@@ -116,7 +116,7 @@ class Node:
 
     @property
     def inputs(self) -> tuple[TensorDesc | None, ...]:
-        return tuple(value and value.desc for value in self.sources)
+        return tuple(value.desc if value else None for value in self.sources)
 
     @property
     def outputs(self) -> tuple[TensorDesc, ...]:

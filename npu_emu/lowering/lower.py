@@ -45,7 +45,7 @@ class Lowering:
             return _control_signature(node, node.op, arriving)
         op = node.op
         if op.converts:
-            return op.infer(*(value and value.desc for value in arriving))
+            return op.infer(*(value.desc if value else None for value in arriving))
         offered = tuple(
             placed.desc.replace(dtype=value.dtype) if value and placed else None
             for value, placed in zip(node.sources, arriving)
@@ -75,7 +75,7 @@ class Lowering:
 
 def _control_signature(node: Node, control: Control, arriving: list[Value | None]) -> Signature:
     """States cross a subgraph's border in the model's own form; captured values go as they are."""
-    captured = tuple(value and value.desc for value in arriving[control.operands :])
+    captured = tuple(value.desc if value else None for value in arriving[control.operands :])
     return Signature(node.inputs[: control.operands] + captured, node.outputs)
 
 

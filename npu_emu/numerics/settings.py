@@ -120,7 +120,7 @@ class Numerics:
             return wanted
         if wanted != FLOAT32 and set(kernels) == {FLOAT32}:
             return FLOAT32
-        fallbacks = [FLOAT32, FLOAT16]
+        fallbacks: list[np.dtype] = [FLOAT32, FLOAT16]
         if wanted == FLOAT32 and self.precision is Precision.ALLOW_FP32_TO_BF16:
             fallbacks = [BFLOAT16]
         refused = keep or (wanted == BFLOAT16 and not self.chip.wide_cube)

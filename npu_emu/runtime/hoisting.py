@@ -115,7 +115,7 @@ class Hoisted:
         storable, from_weights = set(self._weights), set(self._weights)
         fixed = from_weights | self._constants.keys()
         for equation in self._equations:
-            source = equation.source
+            source: Any = equation.source
             if source.effects or not fixed.issuperset(equation.reads):
                 continue
             fixed.update(equation.writes)

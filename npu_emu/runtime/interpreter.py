@@ -52,7 +52,7 @@ def walk(
     spared = (value.name for value in (*graph.outputs, *graph.carried))
     dying = last_uses(graph.steps, lambda n: (v.name for v in (*n.reads, *n.results)), spared)
     for node, dead in zip(graph.steps, dying):
-        inputs = tuple(value and Tensor(env[value.name], value.desc) for value in node.sources)
+        inputs = tuple(Tensor(env[v.name], v.desc) if v else None for v in node.sources)
         outputs = evaluator(node, inputs)
         env |= {value.name: tensor.data for value, tensor in zip(node.results, outputs)}
         for name in dead:

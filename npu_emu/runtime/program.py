@@ -13,7 +13,7 @@ from npu_emu.graph.traversal import all_values
 from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import needs_x64, x64_scope
 from npu_emu.runtime.hoisting import Hoisted, WeightStore
-from npu_emu.runtime.interpreter import bad_index_error, run_graph
+from npu_emu.runtime.interpreter import Faults, bad_index_error, run_graph
 from npu_emu.runtime.segments import anonymous, split
 
 
@@ -78,7 +78,7 @@ class Program:
 
     def run(self, env: dict[str, Any]) -> None:
         """With the graph's own weights, prepared once. Raises on an index out of range."""
-        faults = []
+        faults = Faults()
         for at, (part, compiled) in enumerate(self._segments):
             with x64_scope(compiled.x64):
                 if at not in self._prepared:

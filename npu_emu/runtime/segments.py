@@ -1,7 +1,8 @@
 """Cuts a graph into pieces that compile quickly, and that equal pieces can share."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
+from functools import partial
 
 from npu_emu.graph import Graph, Node, Value
 from npu_emu.graph.traversal import ancestry, producers
@@ -19,16 +20,17 @@ def split(graph: Graph) -> list[Graph]:
     last_reader = {v.name: at for at, chunk in enumerate(chunks) for n in chunk for v in n.reads}
     last_reader |= {value.name: len(chunks) for value in results}
     producer = producers(graph.steps)
+
+    def producer_within(own: Container[str], value: Value) -> tuple[int, Node] | None:
+        return producer.get(value.name) if value.is_weight or value.name in own else None
+
     segments = []
     for at, chunk in enumerate(chunks):
         made = {value.name: value for node in chunk for value in node.results}
         outputs = [value for name, value in made.items() if last_reader.get(name, at) > at]
         if at == len(chunks) - 1:
             outputs += dict.fromkeys(value for value in results if value.is_weight)
-        steps, leaves = ancestry(
-            outputs,
-            lambda v, own=made: producer.get(v.name) if v.is_weight or v.name in own else None,
-        )
+        steps, leaves = ancestry(outputs, partial(producer_within, made))
         if outputs:
             inputs = tuple(value for value in leaves if not value.is_weight)
             weights = tuple(value for value in leaves if value.is_weight)

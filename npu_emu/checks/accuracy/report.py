@@ -87,7 +87,7 @@ class Comparison(Report):
         return html_page(blocks_as_html([headline]) + chart + blocks_as_html(rest))
 
     def _content(self) -> Mapping[str, Any]:
-        content = {"ok": self.ok, "first_bad": self.first_bad}
+        content: dict[str, Any] = {"ok": self.ok, "first_bad": self.first_bad}
         for field in fields(self):
             value = getattr(self, field.name)
             is_rows = isinstance(value, list) and value and not isinstance(value[0], str)

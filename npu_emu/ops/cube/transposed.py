@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +46,7 @@ class Conv2DTranspose(Convolution):
     groups: int = 1
     data_format: str = "NCHW"
 
-    bias_input = 2
+    bias_input: ClassVar[int | None] = 2
 
     def layouts(self, *inputs: TensorDesc) -> Descs:
         image = as_image(inputs[self.main_input], self.data_format)

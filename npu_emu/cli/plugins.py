@@ -1,0 +1,28 @@
+"""A user's own Python files."""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from npu_emu.errors import NpuEmuError, require
+
+_PLUGINS: list[dict[str, Any]] = []
+
+
+def run_plugin(path: Path) -> dict[str, Any]:
+    """Run the file; gives the names that it defines."""
+    require(path.is_file(), f"the plugin {path} is not a file")
+    sys.path.append(str(path.resolve().parent))
+    try:
+        # Operators are found as live subclasses, so the plugin's names must stay referenced.
+        _PLUGINS.append(runpy.run_path(str(path), run_name=f"npu_emu_plugin_{len(_PLUGINS)}"))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        where = lines[-1] if lines else ""
+        raise NpuEmuError(
+            f"the plugin {path} failed{where}: {type(error).__name__}: {error}"
+        ) from error
+    return _PLUGINS[-1]
