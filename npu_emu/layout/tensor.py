@@ -12,6 +12,7 @@ from jax import Array
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.layout.desc import TensorDesc
 from npu_emu.layout.formats import Format, as_format
+from npu_emu.numerics.compiling import tuned_jit
 from npu_emu.numerics.dtypes import held_as, scope_for
 
 
@@ -103,7 +104,7 @@ def unpack(tensor: Tensor) -> Array:
         return relayout(tensor, tensor.desc.plain()).data
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(tuned_jit, static_argnums=(1,))
 def relayout(tensor: Tensor, desc: TensorDesc) -> Tensor:
     """The same elements in the layout of `desc`. The dtype stays."""
     data = desc.blocking.pack(tensor.desc.blocking.unpack(tensor.data))

@@ -11,6 +11,8 @@ from jax.typing import ArrayLike
 
 def divide(x: Array, divisor: ArrayLike) -> Array:
     """IEEE division. XLA would multiply by the reciprocal of a constant or broadcast divisor."""
+    if isinstance(divisor, int) and divisor.bit_count() == 1:  # Its reciprocal is exact.
+        return x / divisor
     return x / jnp.where(jnp.isnan(x), x, divisor)
 
 

@@ -16,6 +16,7 @@ from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import as_tensor, relayout
 from npu_emu.numerics import REFERENCE, Numerics, Precision
+from npu_emu.numerics.compiling import tuned_jit
 from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, held_as, is_float, scope_for
 from npu_emu.slicing.cuts import Cut, Range
 
@@ -196,7 +197,7 @@ class Op:
             tuple(assigned(desc, True) for desc in writes),
         )
 
-    @partial(jax.jit, static_argnums=(0, 2, 3))
+    @partial(tuned_jit, static_argnums=(0, 2, 3))
     def run(
         self, inputs: Tensors, dtypes: tuple[np.dtype, ...], numerics: Numerics
     ) -> tuple[Tensor, ...]:
@@ -242,23 +243,28 @@ def _infer(op: Op, offered: Descs) -> Signature:
     with blame(op.op_type), jax.enable_x64(True):
         try:
             reads = without_absent_tail(op.layouts(*offered))
-            abstract = [
-                desc and Tensor(jax.ShapeDtypeStruct(desc.shape, desc.dtype), desc)  # type: ignore[arg-type]
-                for desc in reads
-            ]
-            results = jax.eval_shape(lambda xs: op.kernel(*xs, numerics=REFERENCE), abstract)
+            return Signature(reads, _results(op, reads))
         except (TypeError, ValueError, IndexError, ArithmeticError, AssertionError) as error:
             given = ", ".join(str(desc) for desc in offered if desc) or "no inputs"
             cause = str(error).partition("\n")[0]
             raise NpuEmuError(f"cannot run on {given}: {cause}") from error
+
+
+@lru_cache(maxsize=8192)
+def _results(op: Op, reads: Descs) -> tuple[TensorDesc, ...]:
+    abstract = [
+        desc and Tensor(jax.ShapeDtypeStruct(desc.shape, desc.dtype), desc)  # type: ignore[arg-type]
+        for desc in reads
+    ]
+    results = jax.eval_shape(lambda xs: op.kernel(*xs, numerics=REFERENCE), abstract)
     target = op.result_dtype(*reads)
     writes = [result.desc for result in as_tuple(results)]
     if target is not None:
         writes = [desc.replace(dtype=target) if is_float(desc.dtype) else desc for desc in writes]
-    return Signature(reads, tuple(writes))
+    return tuple(writes)
 
 
-@partial(jax.jit, static_argnums=(0, 2, 3))
+@partial(tuned_jit, static_argnums=(0, 2, 3))
 def _call(op: Op, given: Tensors, signature: Signature, numerics: Numerics) -> tuple[Tensor, ...]:
     if all(desc.size == 0 for desc in signature.outputs):
         outputs = tuple(Tensor(jnp.zeros(d.shape, held_as(d.dtype)), d) for d in signature.outputs)

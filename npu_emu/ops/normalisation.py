@@ -17,6 +17,7 @@ from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.ops.base import Descs, Op
 from npu_emu.ops.broadcasting import spread
 from npu_emu.ops.cutting import broadcast_cuts, free_cuts
+from npu_emu.ops.images import IMAGE_FORMATS, channels_last, extent, from_channels_last
 from npu_emu.ops.lanes import (
     addressable,
     along_axis,
@@ -68,7 +69,10 @@ class BNInference(Op):
 
     def kernel(self, *inputs: Tensor, numerics: Numerics) -> Tensor:
         (data, scale, shift), x = self.arrays(inputs, numerics), inputs[0].desc
-        return Tensor.like(x, data * per_channel(scale, x) + per_channel(shift, x))
+        if x.format not in IMAGE_FORMATS or not scale.shape == shift.shape == (extent(x, "C"),):
+            return Tensor.like(x, data * per_channel(scale, x) + per_channel(shift, x))
+        # As convolutions see the pixels, so that the sums of the backward need no transposes.
+        return from_channels_last(channels_last(data, x) * scale + shift, x)
 
     def cuts(self, x: TensorDesc, *_: TensorDesc) -> list[Cut]:
         axis = channel_axis(x)

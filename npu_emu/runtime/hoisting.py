@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal
 
-_SMALL_WEIGHT = 1 << 18
+_FEW_VALUES = 1 << 23
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
@@ -57,8 +57,8 @@ class Hoisted:
         self._per_call = self._needed_for(self._outputs, given=self._worth_storing)
         read = [*(slot for equation in self._per_call for slot in equation.reads), *self._outputs]
         self._prepared = [slot for slot in dict.fromkeys(read) if slot in self._worth_storing]
-        # Many small weights take longer to optimise code for than to prepare without.
-        is_small = sum(weight.size for weight in weights) < _SMALL_WEIGHT * len(weights)
+        # Small weights take longer to optimise code for than to prepare without.
+        is_small = sum(weight.size for weight in weights) < _FEW_VALUES
         options = {"xla_backend_optimization_level": 0} if is_small else {}
         self._compute_prepared = jax.jit(
             self._from_weights, static_argnums=0, compiler_options=options

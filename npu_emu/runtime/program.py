@@ -11,6 +11,7 @@ from jax import Array
 from npu_emu.graph import Graph, Value
 from npu_emu.graph.traversal import all_values
 from npu_emu.numerics import Numerics
+from npu_emu.numerics.compiling import tuned_jit
 from npu_emu.numerics.dtypes import needs_x64, x64_scope
 from npu_emu.runtime.hoisting import Hoisted, WeightStore
 from npu_emu.runtime.interpreter import Faults, bad_index_error, run_graph
@@ -21,25 +22,13 @@ def uses_x64(graph: Graph) -> bool:
     return any(needs_x64(value.dtype) for value in all_values(graph))
 
 
-def _compiler_options() -> dict[str, Any]:
-    if jax.default_backend() == "cpu":
-        return {
-            # Eigen's convolutions take half the time of those in XLA's default library.
-            "xla_cpu_experimental_ynn_fusion_type": "",
-            "xla_cpu_prefer_vector_width": 512,
-            # jax 0.10 would remove optimization barriers before it fuses.
-            "xla_disable_hlo_passes": "cse_barrier_expander",
-        }
-    return {}
-
-
 class _Compiled:
     """The two jitted forms of one segment's structure, each made on first use."""
 
     def __init__(self, graph: Graph, numerics: Numerics) -> None:
         self.graph, self.numerics, self.x64 = graph, numerics, uses_x64(graph)
         self.checked_steps: list[int] = []
-        self.pure = jax.jit(lambda arrays: run_graph(graph, arrays, numerics)[0])
+        self.pure = tuned_jit(lambda arrays: run_graph(graph, arrays, numerics)[0])
 
     @cached_property
     def hoisted(self) -> Hoisted:
@@ -56,7 +45,7 @@ class _Compiled:
 
     @cached_property
     def on_prepared(self) -> Any:
-        return jax.jit(self.hoisted.run, compiler_options=_compiler_options())
+        return tuned_jit(self.hoisted.run)
 
 
 _compile = lru_cache(maxsize=512)(_Compiled)

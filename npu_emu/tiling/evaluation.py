@@ -15,6 +15,7 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import relayout
 from npu_emu.numerics import Numerics, exact
+from npu_emu.numerics.compiling import tuned_jit
 from npu_emu.numerics.dtypes import FLOAT32, held_as, is_float
 from npu_emu.ops import Conv2D, Conv3D, Op
 from npu_emu.ops.base import Tensors, convert_dtype, descs_of
@@ -56,7 +57,7 @@ class Tiled(Op):
     def bad_index(self, *inputs: Tensor | None) -> Array | None:
         return self.whole.op.bad_index(*inputs)
 
-    @partial(jax.jit, static_argnums=(0, 2, 3))
+    @partial(tuned_jit, static_argnums=(0, 2, 3))
     def run(
         self, inputs: Tensors, dtypes: tuple[np.dtype, ...], numerics: Numerics
     ) -> tuple[Tensor, ...]:

@@ -143,7 +143,7 @@ class Bound:
         def changed(index: int, x: Tensor | None) -> Tensor | None:
             if x is None or not is_float(x.desc.dtype):
                 return x
-            fixed = index in self.site.op.no_gradient
+            fixed = index in (at % len(self.inputs) for at in self.site.op.no_gradient)
             if fixed and not every:
                 return x
             dtype = x.desc.dtype if fixed else _wide(x.desc.dtype)

@@ -10,7 +10,7 @@ from npu_emu.layout import TensorDesc
 from npu_emu.ops.images import Window, extent, spatial_letters, spatial_shape
 
 _MOST_UNROLLED_TAPS = 49
-_MOST_GATHERED_VALUES = 36
+_MOST_UNROLLED_PRODUCTS = 36
 
 
 def filter_taps(data: Array, desc: TensorDesc) -> Array:
@@ -36,11 +36,15 @@ def convolve(
     if positions == 1:
         [(_, pixels)] = window.taps(window.pad(x, axes), axes)
         return _pointwise(pixels, taps, groups, precision).reshape(shape)
-    if groups == 1 and positions * x.shape[-1] <= _MOST_GATHERED_VALUES:
+    if groups == 1 and positions * x.shape[-1] <= _MOST_UNROLLED_PRODUCTS:
         # The host's convolution gathers the few channels of an image one value at a time.
         padded = lax.optimization_barrier(window.pad(x, axes))
-        patches = jnp.concatenate([seen for _, seen in window.taps(padded, axes)], -1)
-        return _pointwise(patches, lax.collapse(taps, 0, -1), 1, precision).reshape(shape)
+        products = (
+            seen[..., channel, None] * taps[(*position, channel)]
+            for position, seen in window.taps(padded, axes)
+            for channel in range(x.shape[-1])
+        )
+        return lax.optimization_barrier(functools.reduce(jnp.add, products))
     spatial = "DHW"[-len(axes) :]
     return lax.conv_general_dilated(
         x,

@@ -128,7 +128,9 @@ class SampleGrid:
         return -(-(self.ratio**2 if self.ratio > 0 else self.total) // self.per_step)
 
     @property
-    def counts(self) -> Array:
+    def counts(self) -> Array | int:
+        if self.ratio > 0:
+            return self.ratio**2
         samples = jnp.where(self.total > 0, self.down.samples * self.across.samples, 1)
         return jnp.full(self.bins, samples)
 

@@ -1,7 +1,8 @@
 """The loops that every RoI operator runs: pool rows of a table into bins, and spread them back.
 
-A table holds one pixel in each row. The loops visit one RoI at a time, for as many steps as that
-RoI needs, so a huge one costs the others nothing and a pixel reaches only the bins that read it.
+A table holds one pixel in each row. The loops visit a few RoIs of similar size at a time, for as
+many steps as those need, so a huge one costs the others little and a pixel reaches only the bins
+that read it.
 """
 
 import functools
@@ -16,6 +17,8 @@ from jax import Array, lax
 from npu_emu.numerics import exact
 
 State = TypeVar("State")
+
+_TOGETHER = 16
 
 OUTSIDE, NOTHING = -1, -2
 """The rows of a tap that reads a zero beside the map, and of one that only fills up a step."""
@@ -32,8 +35,8 @@ class Taps(Protocol):
         """An int where all RoIs take the same number."""
 
     @property
-    def counts(self) -> Array:
-        """What the sum of each bin is divided by, (bins,)."""
+    def counts(self) -> Array | int:
+        """What the sum of each bin is divided by: (bins,), or an int for all."""
 
     def at(self, step: Array) -> tuple[Array, Array]:
         """The rows and weights of one step, each (taps, bins)."""
@@ -44,15 +47,29 @@ def pool(table: Array, taps: Taps, length: int) -> Array:
     """table (length, C) gives (RoIs, bins, C): the weighted sum of each bin over its count."""
     padded = _after_zeros(table)
 
-    def pool_one(roi: Taps) -> Array:
-        def add(step: Array, total: Array) -> Array:
-            terms = (_weighted(padded, *tap) for tap in zip(*roi.at(step)))
-            return functools.reduce(jnp.add, terms, total)
+    def add(step: Array, total: Array, roi: Taps) -> Array:
+        terms = (_weighted(padded, *tap) for tap in zip(*roi.at(step)))
+        return functools.reduce(jnp.add, terms, total)
 
-        zeros = jnp.zeros((roi.bins, table.shape[1]), table.dtype)
-        return _mean(_repeat(roi.steps, add, zeros), roi)
+    def pool_together(rois: Taps, steps: Array | int) -> Array:
+        zeros = jnp.zeros((len(jax.tree.leaves(rois)[0]), rois.bins, table.shape[1]), table.dtype)
+        totals = _repeat(steps, lambda at, sums: jax.vmap(partial(add, at))(sums, rois), zeros)
+        return jax.vmap(_mean)(totals, rois)
 
-    return jax.vmap(pool_one)(taps) if _is_one(taps.steps) else lax.map(pool_one, taps)
+    if isinstance(taps.steps, int):
+        return pool_together(taps, taps.steps)
+    steps = jax.vmap(lambda roi: roi.steps)(taps)
+    count, size = len(steps), _TOGETHER
+    order = lax.sort_key_val(steps, jnp.arange(count, dtype=jnp.int32))[1]
+
+    def pool_group(y: Array, members: Array) -> tuple[Array, None]:
+        rois = jax.tree.map(lambda part: part[members], taps)
+        return y.at[members].set(pool_together(rois, steps[members[-1]])), None
+
+    y = jnp.zeros((count, taps.bins, table.shape[1]), table.dtype)
+    if not count:
+        return y
+    return lax.scan(pool_group, y, jnp.pad(order, (-count % size, 0), "edge").reshape(-1, size))[0]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -130,4 +147,5 @@ def _repeat(steps: Array | int, body: Callable[[Array, State], State], state: St
 
 
 def _mean(total: Array, roi: Taps) -> Array:
-    return exact.divide(total, roi.counts.astype(total.dtype)[:, None])
+    counts = roi.counts
+    return exact.divide(total, counts if isinstance(counts, int) else counts.astype(total.dtype)[:, None])
