@@ -11,6 +11,8 @@ from npu_emu.cli.flags import Common
 from npu_emu.reports import Block, Table, Verdict, print_blocks
 from npu_emu.storage import document, staged_folder, write_json
 
+_TILED_NODES = ("backbone/conv1", "backbone/conv2", "rfcn/pool", "diamond/align", "diamond/vote")
+
 
 def demo(*, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: Common = Common()) -> int:
     """Emulate a small detector, check a tiling of it, and mend what fp16 breaks in it.
@@ -36,8 +38,8 @@ def demo(*, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: 
     ]
     _show(Table("", ["class", "score", "box", "size in the photo"], found))
 
-    _show("2. Cutting each node into three tiles, to check them against the whole run")
-    tiling = npu.check_tiling(model, image, tiles=3)
+    _show("2. Cutting the main nodes into three tiles, to check them against the whole run")
+    tiling = npu.check_tiling(model, image, tiles=3, nodes=_TILED_NODES)
     _show(*(block for block in tiling._blocks() if isinstance(block, Verdict)))
 
     _show("3. Those sizes look wrong. Comparing each node with the model's own float32")

@@ -131,9 +131,16 @@ def _vote_by_position(net: _Network, features: str, boxes: str) -> str:
 
 def _vote_from_diamond(net: _Network, features: str, boxes: str) -> str:
     """Stage two again: a classifier reads a smaller box inside, turned by 45 degrees."""
-    weight = np.zeros((4, 6))
-    weight[:, 1:5] = np.kron([[0.5, -0.5], [0.5, 0.5]], np.eye(2))
-    rois = net.layer("Gemm", "diamond/rois", boxes, weight, [0, 0.5, 0.5, 0.5, 0.5, math.pi / 4])
+    # (image, x1 + x2, y1 + y2, x2 - x1, y2 - y1, angle), from two picks of the corners.
+    first, second = (
+        net.add("Gather", f"diamond/{name}", boxes, net.weight(f"diamond/{name}.columns", columns, np.int64), axis=1)
+        for name, columns in {"low": [0, 0, 1, 0, 1, 0], "high": [2, 2, 3, 2, 3, 2]}.items()
+    )
+    first = net.add("Mul", "diamond/sign", first, net.weight("diamond/signs", [1, 1, 1, -1, -1, 1]))
+    x = net.add("Add", "diamond/sums", first, second)
+    x = net.add("Mul", "diamond/halve", x, net.weight("diamond/halves", [0, 0.5, 0.5, 0.5, 0.5, 0]))
+    offsets = net.weight("diamond/offsets", [0, 0.5, 0.5, 0.5, 0.5, math.pi / 4])
+    rois = net.add("Add", "diamond/rois", x, offsets)
     bins = net.add(
         "RoiAlignRotatedV2",
         "diamond/align",

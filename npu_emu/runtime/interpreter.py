@@ -14,6 +14,7 @@ from npu_emu.numerics import REFERENCE, Numerics
 from npu_emu.numerics.dtypes import held_as
 from npu_emu.ops import Op
 from npu_emu.ops.base import Tensors
+from npu_emu.runtime.fences import fenced_nodes
 
 Faults = list[tuple[Node, Array]]
 """Nodes that take indices, each with a bool that says whether one was out of range."""
@@ -65,8 +66,13 @@ def run_graph(
 ) -> tuple[list[Array], Faults]:
     """The graph's outputs, from its inputs followed by its weights."""
     env = {value.name: x for value, x in zip((*graph.inputs, *graph.weights), arrays, strict=True)}
-    faults: Faults = []
-    for _ in walk(graph, env, functools.partial(evaluate, numerics=numerics, faults=faults)):
+    faults, fenced = Faults(), fenced_nodes(graph)
+
+    def evaluate_fenced(node: Node, inputs: Tensors) -> tuple[Tensor, ...]:
+        outputs = evaluate(node, inputs, numerics, faults)
+        return lax.optimization_barrier(outputs) if node.name in fenced else outputs
+
+    for _ in walk(graph, env, evaluate_fenced):
         pass
     return [env[value.name] for value in graph.outputs], faults
 

@@ -51,7 +51,7 @@ def test_a_network_in_tiles_equals_the_whole_one(network, precision, way):
     assert report.ok, report
     assert not any(output.note for output in report.end_to_end)
     cube = [node for node in report.plan.nodes if node.node.op.unit == "cube"]
-    assert all(node.splits for node in cube if cuttable_axes(node.whole))
+    assert all(node.splits for node in cube)
     axes = [split.axis for node in report.plan.nodes for split in node.splits]
     assert any(axis.reduction for axis in axes)
     assert any(axis.has_halo for axis in axes) == any(n.node.op_type == "Conv2D" for n in cube)
