@@ -26,7 +26,10 @@ def networks() -> Iterator[tuple[str, Network]]:
     yield "ResNet-50, batch 8", light("resnet50", 8)
     for title, file in {"UltraFace": "version-RFB-320", "YuNet": "yunet_n_320_320"}.items():
         if folder := data_path("models", title.lower()):
-            yield title, (onnx.load(folder / f"{file}.onnx"), {"input": np.load(folder / "astronaut.npy")})
+            yield (
+                title,
+                (onnx.load(folder / f"{file}.onnx"), {"input": np.load(folder / "astronaut.npy")}),
+            )
         else:
             print(f"{title} is left out: NPU_EMU_TEST_DATA is not set", file=sys.stderr)
     yield "ShuffleNet", light("shufflenet")
@@ -52,7 +55,9 @@ def saturation() -> Iterator[Row]:
 def gradient() -> Iterator[Row]:
     network, inputs = light("resnet50", 8)
     model = npu.load(network)
-    slopes = jax.jit(jax.grad(lambda params, x: sum(y.mean() for y in model.apply(params, x).values())))
+    slopes = jax.jit(
+        jax.grad(lambda params, x: sum(y.mean() for y in model.apply(params, x).values()))
+    )
     backward, forward = medians(
         lambda: jax.device_get(slopes(model.params, inputs)), partial(model, inputs)
     )

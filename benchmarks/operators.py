@@ -47,12 +47,16 @@ def rois() -> Iterator[Row]:
     upright = {"x": planes, "rois": corners, "images": np.zeros(len(corners), np.int64)}
     for title, samples in {"2 samples": 2, "adaptive": 0}.items():
         attributes = {"output_height": 7, "output_width": 7, "sampling_ratio": samples}
-        peer = session(make_model([helper.make_node("RoiAlign", upright, ["y"], **attributes)], upright))
+        peer = session(
+            make_model([helper.make_node("RoiAlign", upright, ["y"], **attributes)], upright)
+        )
         ours = partial(on_host, ops.RoiAlignRotatedV2(1.0, samples, 7, 7), features, boxes)
         transpose = ops.RoiAlignRotatedGradV2(1.0, samples, 7, 7)
         back = partial(on_host, transpose, planes, boxes, ours())
         forward, backward, theirs = medians(ours, back, partial(peer.run, None, upright))
-        yield row(f"RoiAlignRotatedV2, 1,000 RoIs, {title}", forward, "onnxruntime RoiAlign", theirs)
+        yield row(
+            f"RoiAlignRotatedV2, 1,000 RoIs, {title}", forward, "onnxruntime RoiAlign", theirs
+        )
         yield row(f"RoiAlignRotatedGradV2, {title}", backward, "our forward", forward)
     yield from _position_sensitive()
 

@@ -32,7 +32,10 @@ def child(*arguments: object, cache: str | None = None) -> Cost:
     """With an empty compilation cache, unless `cache` names a folder."""
     with tempfile.TemporaryDirectory() as empty:
         environment = os.environ | {"XDG_CACHE_HOME": cache or empty}
-        command, start = [sys.executable, "-m", "benchmarks.child", *map(str, arguments)], time.perf_counter()
+        command, start = (
+            [sys.executable, "-m", "benchmarks.child", *map(str, arguments)],
+            time.perf_counter(),
+        )
         output = subprocess.check_output(command, env=environment, text=True)
     return Cost(*map(float, output.splitlines()[-1].split()), time.perf_counter() - start)
 
@@ -55,16 +58,22 @@ def start() -> Iterator[Row]:
     with saved(light("resnet50")) as (model, inputs):
         for _ in range(3):
             with tempfile.TemporaryDirectory() as cache:
-                pairs.append([child("command", "run", model, "--input", inputs, cache=cache) for _ in "12"])
+                pairs.append(
+                    [child("command", "run", model, "--input", inputs, cache=cache) for _ in "12"]
+                )
     for title, field in {"from `load`": "seconds", "with imports": "process_seconds"}.items():
-        first, second = (statistics.median(getattr(c, field) for c in costs) for costs in zip(*pairs))
+        first, second = (
+            statistics.median(getattr(c, field) for c in costs) for costs in zip(*pairs)
+        )
         yield row(f"A second `run` of ResNet-50, {title}", second, "the first", first)
 
 
 def comparison() -> Iterator[Row]:
     for batch in (1, 8):
         with saved(light("resnet50", batch)) as (model, inputs):
-            run, compare = (child("command", name, model, "--input", inputs) for name in ("run", "compare"))
+            run, compare = (
+                child("command", name, model, "--input", inputs) for name in ("run", "compare")
+            )
         yield {
             "`compare` on ResNet-50": f"batch {batch}",
             "Time": duration(compare.process_seconds),
@@ -76,8 +85,15 @@ def comparison() -> Iterator[Row]:
 
 def memory() -> Iterator[Row]:
     def line(title: str, cost: Cost) -> Row:
-        cells = title, duration(cost.seconds), megabytes(cost.added_bytes), megabytes(cost.peak_bytes)
-        return dict(zip(("Work", "To the first result", "Memory added", "Peak of the process"), cells))
+        cells = (
+            title,
+            duration(cost.seconds),
+            megabytes(cost.added_bytes),
+            megabytes(cost.peak_bytes),
+        )
+        return dict(
+            zip(("Work", "To the first result", "Memory added", "Peak of the process"), cells)
+        )
 
     for title, network in networks():
         with saved(network) as files:
@@ -87,4 +103,7 @@ def memory() -> Iterator[Row]:
     with saved((with_side_file("w.bin", shape, count), {"x": np.float32([1, 2])})) as files:
         with files[0].with_name("w.bin").open("wb") as side:
             side.truncate(4 * np.prod(shape) * count)
-        yield line(f"{megabytes(4 * np.prod(shape) * count)} of external weights", child("first_result", *files))
+        yield line(
+            f"{megabytes(4 * np.prod(shape) * count)} of external weights",
+            child("first_result", *files),
+        )

@@ -16,10 +16,15 @@ from tests.support.oracle import normal
 def tiling() -> Iterator[Row]:
     network, inputs = light("resnet50")
     model = npu.load(network)
-    tiled, whole = medians(partial(make_plan(model, inputs, tiles=4).run, inputs), partial(model, inputs))
+    tiled, whole = medians(
+        partial(make_plan(model, inputs, tiles=4).run, inputs), partial(model, inputs)
+    )
     yield row("ResNet-50 with 4 tiles a node", tiled, "untiled", whole)
 
-    conv, operands = npu.ops.Conv2D(pads=(1, 1, 1, 1)), [normal(1, 32, 128, 128), normal(32, 32, 3, 3)]
+    conv, operands = (
+        npu.ops.Conv2D(pads=(1, 1, 1, 1)),
+        [normal(1, 32, 128, 128), normal(32, 32, 3, 3)],
+    )
 
     def first_call(tiles: int) -> float:
         jax.clear_caches()

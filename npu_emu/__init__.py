@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from npu_emu.checks.gradients import check_gradients
     from npu_emu.checks.tiling import check_tiling
     from npu_emu.chips import Chip
+    from npu_emu.errors import NpuEmuError, NpuEmuWarning
     from npu_emu.files.conversion import read_tensor
     from npu_emu.files.excerpts import save_nodes
-    from npu_emu.tiling import use_cpu_devices
-    from npu_emu.errors import NpuEmuError, NpuEmuWarning
     from npu_emu.frontend import parser
     from npu_emu.numerics import Numerics
     from npu_emu.runtime import Model, load
+    from npu_emu.tiling import use_cpu_devices
 
 _HOMES = {
     "Chip": "chips",
@@ -47,12 +47,20 @@ __all__ = [
     "NpuEmuError",
     "NpuEmuWarning",
     "Numerics",
-    "check_gradients", "check_tiling", "compare", "read_tensor", "save_nodes", "suggest_keep_dtype", "use_cpu_devices", "verify_golden", "write_golden",
+    "check_gradients",
+    "check_tiling",
+    "compare",
     "layout",
     "load",
     "ops",
     "parser",
+    "read_tensor",
+    "save_nodes",
     "slicing",
+    "suggest_keep_dtype",
+    "use_cpu_devices",
+    "verify_golden",
+    "write_golden",
 ]
 
 

@@ -4,9 +4,8 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import helper
 from onnx.helper import make_node as node
 
 import npu_emu as npu
@@ -18,7 +17,9 @@ X = {"x": np.float32([1, 2])}
 
 def nested_ifs(depth):
     def branch(step):
-        return helper.make_graph([step], "branch", [], [helper.make_empty_tensor_value_info(*step.output)])
+        return helper.make_graph(
+            [step], "branch", [], [helper.make_empty_tensor_value_info(*step.output)]
+        )
 
     inner = node("Neg", ["x"], ["y0"])
     for level in range(1, depth + 1):
@@ -34,7 +35,9 @@ def test_subgraph_depth():
 
 
 def test_a_tensor_larger_than_memory():
-    model = make_model([node("Expand", ["x", "s"], ["y"], "big")], X, weights={"s": np.array([10**13, 2])})
+    model = make_model(
+        [node("Expand", ["x", "s"], ["y"], "big")], X, weights={"s": np.array([10**13, 2])}
+    )
     with pytest.raises(npu.NpuEmuError, match=r"'big'.*GiB"):
         npu.load(model)(X)
 
@@ -46,7 +49,9 @@ def test_functions_that_double_at_each_level():
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
         return helper.make_function("local", f"F{level}", ["a"], ["c"], calls, opsets)
 
-    model = make_model([node("F39", ["x"], ["y"], domain="local")], X, functions=map(function, range(40)))
+    model = make_model(
+        [node("F39", ["x"], ["y"], domain="local")], X, functions=map(function, range(40))
+    )
     with pytest.raises(npu.NpuEmuError, match="the limit is 1,000,000"):
         npu.load(model)
 
@@ -58,7 +63,10 @@ def test_side_files_are_read_only_from_below_the_model(tmp_path, location):
     for path in (outside, folder / "inside.bin"):
         np.ones(4, np.float32).tofile(path)
     (folder / "link.bin").symlink_to(outside)
-    for name, side in {"good": "inside.bin", "bad": location.replace("ABSOLUTE", str(outside))}.items():
+    for name, side in {
+        "good": "inside.bin",
+        "bad": location.replace("ABSOLUTE", str(outside)),
+    }.items():
         (folder / f"{name}.onnx").write_bytes(with_side_file(side, (2, 2)).SerializeToString())
     assert npu.load(folder / "good.onnx")(X)["y1"].tolist() == [7, 8]
     with pytest.raises(npu.NpuEmuError, match="side file"):
@@ -76,7 +84,9 @@ def test_a_model_above_2_gb(tmp_path):
             file.seek(4 * np.prod(shape) * at)
             file.write(np.float32(value).tobytes())
     code = "import sys, npu_emu; print(*npu_emu.load(sys.argv[1])([1.0, 2.0]).values())"
-    result = subprocess.run([sys.executable, "-c", code, tmp_path / "m.onnx"], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", code, tmp_path / "m.onnx"], capture_output=True, text=True
+    )
     assert result.stdout == "[19. 20.]\n", result.stderr
 
 

@@ -53,7 +53,9 @@ def as_numbers(x: np.ndarray) -> np.ndarray:
     flat = np.ravel(x)
     if flat.dtype.kind == "c":
         return flat.view(flat.real.dtype)
-    return flat.astype(np.float32 if flat.itemsize < 4 else np.promote_types(flat.dtype, "f"), copy=False)
+    return flat.astype(
+        np.float32 if flat.itemsize < 4 else np.promote_types(flat.dtype, "f"), copy=False
+    )
 
 
 @np.errstate(all="ignore")
@@ -79,7 +81,10 @@ def measure(actual: np.ndarray, reference: np.ndarray) -> Metrics:
         relative = error / np.where(size > _EPS, size, np.inf)
         p, q = (_share(a, *ends) for a, ends in zip((x, y), ranges))
         products = (x, y), (x, x), (y, y), (error, error), (p, np.log(p / q))
-        sums += [*(np.einsum("i,i", *pair) for pair in products), *map(np.sum, (error, relative, p, q))]
+        sums += [
+            *(np.einsum("i,i", *pair) for pair in products),
+            *map(np.sum, (error, relative, p, q)),
+        ]
         peaks = np.maximum(peaks, [error.max(), relative.max()])
     xy, xx, yy, squares, entropy, errors, relatives, p_total, q_total = sums
     trivial = xs.size == 1 or xx == yy == 0

@@ -34,7 +34,7 @@ def compare(
 ) -> int:
     """Find the node that a precision mode breaks, and the fix.
 
-    Example: `npu-emu compare model.onnx --input x=a.npy --input x=b.npy --suggest_keep_dtype keep.cfg`
+    Example: `npu-emu compare model.onnx --input a.npy --input b.npy --suggest_keep_dtype keep.cfg`
 
     Args:
         model: The ONNX file.
@@ -84,7 +84,8 @@ def _with_suggestion(report: "Comparison", trial: "Trial", path: Path) -> "Compa
         return _noting(report, f"{path} is not written, since {error}.")
     for name in names:
         require(
-            name.splitlines() == [name.strip()], f"a keep_dtype file cannot hold {name!r}; rename it"
+            name.splitlines() == [name.strip()],
+            f"a keep_dtype file cannot hold {name!r}; rename it",
         )
     write_file(path, "".join(f"{name}\n" for name in names))
     note = f"No further node needs to be kept; {path} lists {len(names)}."

@@ -48,7 +48,14 @@ def convert(
     common.start()
     shape = None if origin_shape is None else parse_shape("--origin_shape", origin_shape)
     given = read_tensor(
-        source, format, shape, origin_format=origin_format, dtype=dtype, c0=c0, groups=groups, name=tensor
+        source,
+        format,
+        shape,
+        origin_format=origin_format,
+        dtype=dtype,
+        c0=c0,
+        groups=groups,
+        name=tensor,
     )
     result = converted(given, to, to_dtype, to_c0, to_groups)
     write_tensor(output, result)
@@ -56,5 +63,7 @@ def convert(
     rows = [{"file": str(path), "tensor": str(held.desc)} for path, held in files]
     notes = []
     if output.suffix.lower() == ".npy" and result.desc.dtype.type.__module__ != "numpy":
-        notes.append(f"A .npy file cannot name {result.desc.dtype}, so it holds the values widened.")
+        notes.append(
+            f"A .npy file cannot name {result.desc.dtype}, so it holds the values widened."
+        )
     return common.finish(Listing("convert", {}, "files", rows, notes))

@@ -14,7 +14,9 @@ from npu_emu.storage import document, staged_folder, write_json
 _TILED_NODES = ("backbone/conv1", "backbone/conv2", "rfcn/pool", "diamond/align", "diamond/vote")
 
 
-def demo(*, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: Common = Common()) -> int:
+def demo(
+    *, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: Common = Common()
+) -> int:
     """Emulate a small detector, check a tiling of it, and mend what fp16 breaks in it.
 
     Example: `npu-emu demo --output demo/`
@@ -32,7 +34,12 @@ def demo(*, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: 
     _show(f"1. Emulating a two-stage detector of coloured rectangles on {model.numerics}")
     outputs = model(image)
     found = [
-        [CLASSES[scores.argmax()], float(scores.max()), box.round().astype(int).tolist(), float(size)]
+        [
+            CLASSES[scores.argmax()],
+            float(scores.max()),
+            box.round().astype(int).tolist(),
+            float(size),
+        ]
         for box, scores, size in zip(outputs["boxes"], outputs["scores"], outputs["sizes"])
         if scores.argmax()
     ]
@@ -58,7 +65,9 @@ def demo(*, soc_version: str = DEFAULT_SOC, output: Path | None = None, common: 
     if common.json:
         reports: dict[str, Any] = {"tiling": tiling, "comparison": comparison, "mended": mended}
         content = {name: report.to_dict() for name, report in reports.items()}
-        write_json(common.json, document("demo", 1, {"outputs": outputs, "keep_dtype": kept, **content}))
+        write_json(
+            common.json, document("demo", 1, {"outputs": outputs, "keep_dtype": kept, **content})
+        )
     return 0 if tiling.ok and mended.ok else 1
 
 

@@ -1,9 +1,7 @@
 """The flags that several commands share, and what they stand for."""
 
 import os
-import runpy
 import sys
-import traceback
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +12,7 @@ from cyclopts import Group, Parameter
 from npu_emu.chips import DEFAULT_SOC
 from npu_emu.cli.atc import parse_input_shape, split_entries
 from npu_emu.cli.plugins import run_plugin
-from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require
+from npu_emu.errors import NpuEmuWarning, blame, require
 from npu_emu.reports import Report, print_blocks
 from npu_emu.storage import read_json, read_text, write_json
 

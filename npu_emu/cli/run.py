@@ -1,7 +1,5 @@
 """npu-emu run"""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 

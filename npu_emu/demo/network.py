@@ -133,7 +133,13 @@ def _vote_from_diamond(net: _Network, features: str, boxes: str) -> str:
     """Stage two again: a classifier reads a smaller box inside, turned by 45 degrees."""
     # (image, x1 + x2, y1 + y2, x2 - x1, y2 - y1, angle), from two picks of the corners.
     first, second = (
-        net.add("Gather", f"diamond/{name}", boxes, net.weight(f"diamond/{name}.columns", columns, np.int64), axis=1)
+        net.add(
+            "Gather",
+            f"diamond/{name}",
+            boxes,
+            net.weight(f"diamond/{name}.columns", columns, np.int64),
+            axis=1,
+        )
         for name, columns in {"low": [0, 0, 1, 0, 1, 0], "high": [2, 2, 3, 2, 3, 2]}.items()
     )
     first = net.add("Mul", "diamond/sign", first, net.weight("diamond/signs", [1, 1, 1, -1, -1, 1]))

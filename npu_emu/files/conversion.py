@@ -9,7 +9,14 @@ import numpy as np
 
 from npu_emu import limits
 from npu_emu.errors import NpuEmuError, blame, require, unknown
-from npu_emu.files.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, for_npy, read_array, read_raw, to_bytes
+from npu_emu.files.arrays import (
+    ARRAY_SUFFIXES,
+    RAW_SUFFIXES,
+    for_npy,
+    read_array,
+    read_raw,
+    to_bytes,
+)
 from npu_emu.files.dumps import DumpedTensor, read_dump
 from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.layout.fitting import fit_layout

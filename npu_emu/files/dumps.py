@@ -28,18 +28,34 @@ _MESSAGES = {
     "Shape": {1: "dim uint64*"},
     "Original": {1: "name string", 2: "output_index uint32", 4: "format int32"},
     "Input": {
-        **{1: "data_type int32", 2: "format int32", 3: "shape Shape", 5: "size uint64"},
-        **{6: "original_shape Shape", 7: "sub_format int32"},
+        1: "data_type int32",
+        2: "format int32",
+        3: "shape Shape",
+        5: "size uint64",
+        6: "original_shape Shape",
+        7: "sub_format int32",
     },
     "Output": {
-        **{1: "data_type int32", 2: "format int32", 3: "shape Shape", 4: "original_op Original"},
-        **{6: "size uint64", 7: "original_shape Shape", 8: "sub_format int32"},
+        1: "data_type int32",
+        2: "format int32",
+        3: "shape Shape",
+        4: "original_op Original",
+        6: "size uint64",
+        7: "original_shape Shape",
+        8: "sub_format int32",
     },
     "Header": {1: "version string", 3: "output Output*", 4: "input Input*", 6: "op_name string"},
 }
 _DTYPES = {
-    **dict(enumerate("fp32 fp16 int8 uint8 int16 uint16 int32 int64".split(), start=1)),
-    **{9: "uint32", 10: "uint64", 11: "bool", 12: "fp64", 27: "bf16", 28: "int4"},
+    **dict(
+        enumerate(["fp32", "fp16", "int8", "uint8", "int16", "uint16", "int32", "int64"], start=1)
+    ),
+    9: "uint32",
+    10: "uint64",
+    11: "bool",
+    12: "fp64",
+    27: "bf16",
+    28: "int4",
 }
 _LONGEST_HEADER = 1 << 26
 _MAPPING = "mapping.csv"
@@ -80,7 +96,10 @@ class DumpedTensor:
         require(code in _DTYPES, f"data type {code} is not one that can be read")
         dtype = as_dtype(_DTYPES[code])
         size = ceil_div(math.prod(shape) * bit_width(dtype), 8)
-        require(size <= self.entry.size, f"{dtype}{list(shape)} needs more than its {self.entry.size} bytes")
+        require(
+            size <= self.entry.size,
+            f"{dtype}{list(shape)} needs more than its {self.entry.size} bytes",
+        )
         require(max(shape, default=0) < 1 << 48, f"{list(shape)} is not a shape")
         with accessing("read", self.path), self.path.open("rb") as file:
             file.seek(self.offset)
@@ -107,7 +126,11 @@ class Dump:
 def read_dump(path: PathLike) -> Dump:
     """Read the header, and check that the file holds all that it lists."""
     path = Path(path)
-    with accessing("read", path), blame(f"{path} is not a whole dump file"), path.open("rb") as file:
+    with (
+        accessing("read", path),
+        blame(f"{path} is not a whole dump file"),
+        path.open("rb") as file,
+    ):
         size, length = path.stat().st_size, int.from_bytes(file.read(8), "little")
         require(
             0 < length <= min(size - 8, _LONGEST_HEADER),
@@ -128,7 +151,7 @@ def read_dump(path: PathLike) -> Dump:
 
 
 def find_dumps(folder: PathLike) -> dict[Path, str]:
-    """The files below `folder`, earliest step first, each with the name it had before shortening."""
+    """The files below `folder`, earliest step first, each with its name before shortening."""
     require(Path(folder).is_dir(), f"the dump folder {folder} does not exist")
     paths = [p for p in Path(folder).rglob("[!.]*") if p.is_file()]
     full_names = {

@@ -22,7 +22,9 @@ def save_nodes(
     origin, feeds = model._options["model"], model._feeds(inputs)
     excerpt = Excerpt(origin, first, last or first)
     inner = [name for name in (*excerpt.inputs, *excerpt.outputs) if name not in feeds]
-    arrays = feeds | Model(read_model(origin, outputs=inner), Target(REFERENCE), model._options)(feeds)
+    arrays = feeds | Model(read_model(origin, outputs=inner), Target(REFERENCE), model._options)(
+        feeds
+    )
     with staged_folder(folder) as scratch:
         (scratch / "model.onnx").write_bytes(excerpt.to_proto(arrays).SerializeToString())
         for file, names in {"inputs.npz": excerpt.inputs, "expected.npz": excerpt.outputs}.items():

@@ -22,10 +22,14 @@ class Excerpt:
         outputs: those that the rest of the model reads from it.
     """
 
-    def __init__(self, model: str | os.PathLike[str] | onnx.ModelProto, first: str, last: str) -> None:
+    def __init__(
+        self, model: str | os.PathLike[str] | onnx.ModelProto, first: str, last: str
+    ) -> None:
         graph = normalise(read_proto(model)).graph
         self._folder = None if isinstance(model, onnx.ModelProto) else Path(model).absolute().parent
-        position = {inner.name or "": at for at, node in enumerate(graph) for inner in _within(node)}
+        position = {
+            inner.name or "": at for at, node in enumerate(graph) for inner in _within(node)
+        }
         for name in {first, last} - position.keys():
             raise unknown("node", name, position)
         require(position[first] <= position[last], f"node {first!r} comes after {last!r}")

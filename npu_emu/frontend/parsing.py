@@ -84,7 +84,7 @@ class Parse:
         return [scope[declared.name] for declared in graph.outputs]
 
     def end_stage(self) -> Iterator[Value]:
-        """Name the ops of the nodes that are still open; gives the values that may be read later."""
+        """Name the ops of the nodes still open; gives the values that may be read later."""
         for emitter in self._open:
             if emitter._origin[0] == emitter.name:
                 self._name_main_op(emitter, finished=False)
@@ -119,7 +119,9 @@ class Parse:
         main = max(emitter._own_positions(), key=importance, default=None)
         if main is not None and not emitter._is_named and (finished or importance(main)[0]):
             name, emitter._is_named = emitter.name, True
-            self.builder.amend(main, name=self.builder.names.claim(name) if name in self._named else name)
+            self.builder.amend(
+                main, name=self.builder.names.claim(name) if name in self._named else name
+            )
             self._named.add(name)
 
     def _mark_outputs(self, emitter: Emitter, outputs: Sequence[Any]) -> None:

@@ -9,7 +9,17 @@ from npu_emu.reports import Block, Table, byte_size
 if TYPE_CHECKING:
     from npu_emu.graph.structure import Graph
 
-_COLUMNS = ("node", "op", "tensor", "origin shape", "device shape", "format", "dtype", "bytes", "padding")
+_COLUMNS = (
+    "node",
+    "op",
+    "tensor",
+    "origin shape",
+    "device shape",
+    "format",
+    "dtype",
+    "bytes",
+    "padding",
+)
 
 
 def records(graph: "Graph") -> Iterator[dict[str, Any]]:
@@ -55,7 +65,8 @@ def blocks(graph: "Graph") -> Iterator[Block]:
     for title, is_weight in (("Activations", False), ("Weights", True)):
         own = [row for row in rows if row["tensor"].startswith("weight") == is_weight]
         total, padding = (sum(row[key] for row in own) for key in ("bytes", "padding_bytes"))
-        yield f"{title} take {byte_size(total)} in all; padding is {byte_size(padding)} ({_share(own) or '0%'})."
+        wasted = f"{byte_size(padding)} ({_share(own) or '0%'})"
+        yield f"{title} take {byte_size(total)} in all; padding is {wasted}."
 
 
 def _share(rows: Sequence[dict[str, Any]]) -> str:

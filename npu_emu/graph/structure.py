@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from npu_emu.graph import listing
-from npu_emu.reports import Block, Report
 from npu_emu.layout import TensorDesc
 from npu_emu.ops import Op
+from npu_emu.reports import Block, Report
 
 
 @dataclass(frozen=True)

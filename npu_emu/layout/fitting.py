@@ -38,7 +38,9 @@ def fit_layout(
         return plain
     if format in (Format.ND, origin) and data.size == plain.size:
         return plain
-    raise NpuEmuError(f"{format}{list(data.shape)} does not hold a tensor {list(shape)} in {origin}")
+    raise NpuEmuError(
+        f"{format}{list(data.shape)} does not hold a tensor {list(shape)} in {origin}"
+    )
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:

@@ -113,7 +113,7 @@ class Window:
         pads: Sequence[int],
         data_format: str,
     ) -> Self:
-        """From a device op's attributes, where `pads` is ([front, back,] top, bottom, left, right)."""
+        """From device attributes, where `pads` is ([front, back,] top, bottom, left, right)."""
         require(len(pads) == 2 * len(kernel), f"pads takes {2 * len(kernel)} values, not {pads}")
         return cls(
             tuple(kernel),

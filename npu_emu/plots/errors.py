@@ -26,8 +26,12 @@ def plot_errors(comparison: Comparison) -> Picture:
     own = np.clip([row.effect.own_error for row in rows], *_ERRORS)
     above.bar(at, own, color=ORANGE, label="added by the node")
     above.plot(at, np.clip(so_far, *_ERRORS), ".-", color=BLUE, label="so far", clip_on=False)
-    above.axhline(MAX_DISTANCE, color="black", linestyle="--", linewidth=1, label="limit for outputs")
-    above.set(yscale="log", ylim=_ERRORS, ylabel="relative Euclidean distance", title=comparison.numerics)
+    above.axhline(
+        MAX_DISTANCE, color="black", linestyle="--", linewidth=1, label="limit for outputs"
+    )
+    above.set(
+        yscale="log", ylim=_ERRORS, ylabel="relative Euclidean distance", title=comparison.numerics
+    )
 
     fits = headroom >= 1
     below.plot(at[fits], headroom[fits], ".", color=GREEN, clip_on=False)
@@ -37,7 +41,9 @@ def plot_errors(comparison: Comparison) -> Picture:
     below.set_xlabel("node, in the order of the model")
     names = [row.node for row in rows]
     if len(rows) <= _MOST_NAMES:
-        below.set_xticks(at, [literal(printable(name)[-24:]) for name in names], rotation=60, ha="right", size=8)
+        below.set_xticks(
+            at, [literal(printable(name)[-24:]) for name in names], rotation=60, ha="right", size=8
+        )
     if comparison.first_bad in names:
         label = f"cause: {literal(printable(comparison.first_bad or '')[-40:])}"
         above.axvline(names.index(comparison.first_bad), color=RED, linewidth=1, label=label)

@@ -30,7 +30,9 @@ def plot_layout(tensor: Tensor | TensorDesc, axis: int | None = None) -> Picture
         axis = names.index(lanes) if lanes in names else -1
     axis = normal_axis(axis, desc.rank)
 
-    index = np.arange(1, desc.size + 1, dtype=np.min_scalar_type(desc.size)).reshape(desc.origin_shape)
+    index = np.arange(1, desc.size + 1, dtype=np.min_scalar_type(desc.size)).reshape(
+        desc.origin_shape
+    )
     device_names = ["·".join(name for name, _ in merged) for merged in desc.blocking.factors]
     figure, panels = subplots(1, 2, size=(11, 5.5))
     views = (
@@ -50,13 +52,23 @@ def plot_layout(tensor: Tensor | TensorDesc, axis: int | None = None) -> Picture
             interpolation="nearest",
             extent=(-0.5, rows.shape[1] - 0.5, len(rows) - 0.5, -0.5),
         )
-        panel.set(title=f"{title} {list(array.shape)}", xlabel=labels[-1], ylabel=f"row: {', '.join(labels[:-1])}")
+        panel.set(
+            title=f"{title} {list(array.shape)}",
+            xlabel=labels[-1],
+            ylabel=f"row: {', '.join(labels[:-1])}",
+        )
         panel.locator_params(integer=True, min_n_ticks=1)
         if math.prod(desc.shape) <= _MOST_LABELS and max(rows.shape) <= 48:
             for row, column in np.argwhere(shown >= 0):
                 colour = "black" if image.norm(position[row, column]) > 0.6 else "white"
-                panel.text(column, row, shown[row, column], ha="center", va="center", color=colour, size=7)
-    figure.colorbar(image, ax=panels, label=f"position on {names[axis]}").locator.set_params(integer=True)
+                panel.text(
+                    column, row, shown[row, column], ha="center", va="center", color=colour, size=7
+                )
+    figure.colorbar(image, ax=panels, label=f"position on {names[axis]}").locator.set_params(
+        integer=True
+    )
     share = desc.padding / math.prod(desc.shape)
-    figure.legend(handles=[Patch(color=GREY, label=f"padding: {share:.0%}")], loc="outside lower center")
+    figure.legend(
+        handles=[Patch(color=GREY, label=f"padding: {share:.0%}")], loc="outside lower center"
+    )
     return figure

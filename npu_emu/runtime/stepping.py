@@ -73,7 +73,9 @@ class Stepper:
     def _walk(self, graph: Graph, env: dict[str, Any]) -> Iterator[Step]:
         unconverted: dict[str, Tensor | None] = {}
         for node, inputs, outputs in walk(graph, env, self._evaluate):
-            sources = tuple(unconverted.get(v.name, x) if v else None for v, x in zip(node.sources, inputs))
+            sources = tuple(
+                unconverted.get(v.name, x) if v else None for v, x in zip(node.sources, inputs)
+            )
             unconverted = {name: x for name, x in unconverted.items() if name in env}
             if node.inserted:
                 unconverted[node.results[0].name] = sources[0]

@@ -9,7 +9,9 @@ from tests.support.oracle import assert_close, run_onnxruntime
 
 def test_from_the_fault_to_the_fix(cli, faulty):
     line = "compare m.onnx --input mild.npy --input x.npy --soc_version Ascend310P3"
-    status, out, err = cli(f"{line} --suggest-keep-dtype keep.cfg --csv r.csv --html r.html --json r.json")
+    status, out, err = cli(
+        f"{line} --suggest-keep-dtype keep.cfg --csv r.csv --html r.html --json r.json"
+    )
     assert (status, err) == (1, "")
     assert out.startswith("FAIL: node 'exp'")
     assert Path("keep.cfg").read_bytes() == b"exp\ntotal\nshare\n"

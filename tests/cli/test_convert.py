@@ -21,7 +21,9 @@ def test_to_a_raw_device_layout_and_back(cli, dtype):
 
 def test_between_two_blocked_formats(cli):
     np.save("x.npy", nc1hwc0(X))
-    assert cli("convert x.npy z.npy --format NC1HWC0 --origin_shape 2x19x3x4 --to FRACTAL_Z")[0] == 0
+    assert (
+        cli("convert x.npy z.npy --format NC1HWC0 --origin_shape 2x19x3x4 --to FRACTAL_Z")[0] == 0
+    )
     assert np.load("z.npy")[1 * 12 + 2 * 4 + 3, 0, 1, 2] == X[1, 18, 2, 3]
     assert cli("convert z.npy y.npy --format FRACTAL_Z --origin_shape 2,19,3,4 --to NHWC")[0] == 0
     np.testing.assert_array_equal(np.load("y.npy"), X.transpose(0, 2, 3, 1))

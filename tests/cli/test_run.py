@@ -138,7 +138,12 @@ def test_names_cannot_steer_files_out_of_their_folder(cli, tmp_path):
     np.save("x.npy", np.ones(3, np.float32))
     assert cli("run m.onnx --input x.npy --output deep/er/out --dump deep/er/dump")[0] == 0
     for folder in ("out", "dump"):
-        assert sorted(np.load(path)[0] for path in Path("deep/er", folder).iterdir()) == [0, 1, 2, 3]
+        assert sorted(np.load(path)[0] for path in Path("deep/er", folder).iterdir()) == [
+            0,
+            1,
+            2,
+            3,
+        ]
     assert len(list(tmp_path.rglob("*.npy"))) == 9
 
 
@@ -179,7 +184,9 @@ def test_inspect(cli):
     assert (status, err) == (0, "")
     assert "[1, 2, 8, 8, 16]" in out
     assert "37.5%" in out
-    rows = [row for row in json.loads(Path("r.json").read_text())["tensors"] if row["node"] == "conv"]
+    rows = [
+        row for row in json.loads(Path("r.json").read_text())["tensors"] if row["node"] == "conv"
+    ]
     assert [(row["format"], row["bytes"], row["padding_bytes"]) for row in rows] == [
         ("FRACTAL_Z", 1024, 1024 - 120),
         ("NC1HWC0", 4096, 4096 - 2560),

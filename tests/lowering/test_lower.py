@@ -50,7 +50,10 @@ def dtypes(**options):
         (
             {
                 "precision": "mixed_float16",
-                "mixlist": {"white-list": {"to-add": ["Relu"]}, "black-list": {"to-remove": ["Log"]}},
+                "mixlist": {
+                    "white-list": {"to-add": ["Relu"]},
+                    "black-list": {"to-remove": ["Log"]},
+                },
             },
             "hh hh hh hh hh",
         ),

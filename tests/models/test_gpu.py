@@ -73,7 +73,11 @@ def test_each_narrowing_has_a_rounding_step_that_xla_cannot_remove(as_on_a_gpu):
 def test_a_gpu_agrees_with_the_cpu(tmp_path, name, precision, tolerance):
     assert jax.default_backend() == "gpu"
     if name in ("demo", "minilm"):
-        pair = (demo.detector(), demo.inputs()) if name == "demo" else (onnx.load(minilm()), token_inputs(2, 32))
+        pair = (
+            (demo.detector(), demo.inputs())
+            if name == "demo"
+            else (onnx.load(minilm()), token_inputs(2, 32))
+        )
     else:
         pair = (network := light_network(name)), image_input(network)
     onnx.save(pair[0], tmp_path / "m.onnx")

@@ -35,7 +35,9 @@ def tuples(low, high, count):
 
 @settings(max_examples=30)
 @given(
-    channels=st.sampled_from([(1, 3, 5), (1, 18, 17), (19, 1, 1), (5, 1, 2), (3, 6, 7), (2, 16, 16)]),
+    channels=st.sampled_from(
+        [(1, 3, 5), (1, 18, 17), (19, 1, 1), (5, 1, 2), (3, 6, 7), (2, 16, 16)]
+    ),
     kernel=st.sampled_from([(1, 1), (3, 3), (2, 3)]),
     strides=tuples(1, 3, 2),
     pads=tuples(0, 2, 4),
@@ -97,7 +99,10 @@ def test_onnx_convolutions(data, rank, transposed):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ops.Conv2D()(normal(1, 3, 4, 4), normal(2, 5, 1, 1)), "5 input channels but gets 3"),
+        (
+            lambda: ops.Conv2D()(normal(1, 3, 4, 4), normal(2, 5, 1, 1)),
+            "5 input channels but gets 3",
+        ),
         (lambda: ops.Conv2D()(normal(1, 3, 2, 2), normal(2, 3, 5, 5)), "does not fit"),
         (lambda: ops.Conv2D(strides=(2, 2)), "one positive integer for each axis"),
     ],

@@ -8,7 +8,9 @@ from tests.support.oracle import make_model, normal
 
 def step(op_type, inputs, name, **attributes):
     """A node whose one output has the node's name, with "_out"."""
-    sources = [f"{source[1:]}_out" if source.startswith("@") else source for source in inputs.split()]
+    sources = [
+        f"{source[1:]}_out" if source.startswith("@") else source for source in inputs.split()
+    ]
     return helper.make_node(op_type, sources, [f"{name}_out"], name, **attributes)
 
 

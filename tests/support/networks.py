@@ -71,8 +71,15 @@ def token_inputs(batch, length):
 
 def with_side_file(location, shape, count=1):
     """Takes x (2,) through `count` products with weights that lie in one side file."""
-    model, size = make_model([make_node("Identity", ["x"], ["y0"])], {"x": np.float32([1, 2])}, [f"y{count}"]), 4 * np.prod(shape)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(shape[0], np.float32), "ones"))
+    model, size = (
+        make_model(
+            [make_node("Identity", ["x"], ["y0"])], {"x": np.float32([1, 2])}, [f"y{count}"]
+        ),
+        4 * np.prod(shape),
+    )
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.ones(shape[0], np.float32), "ones")
+    )
     for at in range(count):
         weight = model.graph.initializer.add(name=f"w{at}", data_type=TensorProto.FLOAT, dims=shape)
         weight.data_location = TensorProto.EXTERNAL

@@ -8,8 +8,28 @@ from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
 
 _TRANSCENDENTAL = frozenset(
-    "Exp Log Pow Sqrt Erf Tanh Sigmoid Gelu Softmax LogSoftmax Softplus Elu Selu Mish Sin Cos "
-    "LayerNormalization LSTM GRU RNN".split()
+    [
+        "Exp",
+        "Log",
+        "Pow",
+        "Sqrt",
+        "Erf",
+        "Tanh",
+        "Sigmoid",
+        "Gelu",
+        "Softmax",
+        "LogSoftmax",
+        "Softplus",
+        "Elu",
+        "Selu",
+        "Mish",
+        "Sin",
+        "Cos",
+        "LayerNormalization",
+        "LSTM",
+        "GRU",
+        "RNN",
+    ]
 )
 
 

@@ -61,7 +61,14 @@ def run_comparison(trial: Trial, expected: Any, dump: PathLike | None) -> Compar
         outputs=outputs,
         expected=against_own,
         nodes=[
-            NodeRow(name, port, trial.nodes[name][0].onnx_type, tensor, survey.so_far.get((name, port)), survey.probe.effects[name])
+            NodeRow(
+                name,
+                port,
+                trial.nodes[name][0].onnx_type,
+                tensor,
+                survey.so_far.get((name, port)),
+                survey.probe.effects[name],
+            )
             for (name, port), tensor in survey.tensors.items()
         ],
         weights=[weight for weight in survey.probe.weights.values() if weight],
@@ -80,7 +87,9 @@ def _tells(survey: Survey, sample: int, wanted: Arrays) -> bool:
     actual = survey.outputs[sample]
     if isinstance(actual, NpuEmuError):
         return True
-    boxes = [s.reference for s in survey.survivors if s.sample == sample and s.op_type in SUPPRESSING]
+    boxes = [
+        s.reference for s in survey.survivors if s.sample == sample and s.op_type in SUPPRESSING
+    ]
     if not gives_nothing(wanted) and (any(boxes) or not boxes):
         return True
     return _is_finite(wanted) and not _is_finite(actual)

@@ -55,7 +55,8 @@ def search(trial: Trial) -> list[str]:
     raise NoRemedy(
         f"no keep_dtype set is enough on the {numerics.chip.name}: with every node kept that it "
         f"can run in float32, node {name!r} ({trial.nodes[name][0].onnx_type}) still breaks the "
-        "outputs; rescale its inputs or weights, or cut it off with --out_nodes and run it on the host"
+        "outputs; rescale its inputs or weights, or cut it off with --out_nodes and run it "
+        "on the host"
     )
 
 

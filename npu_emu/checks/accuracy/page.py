@@ -22,14 +22,16 @@ _SO_FAR, _OWN, _BLAMED = "#0072b2", "#e69f00", "#d55e00"
 def html_page(body: str) -> str:
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
-        f"<title>npu-emu compare</title><style>{_STYLE}</style></head>\n<body>{body}</body></html>\n"
+        f"<title>npu-emu compare</title><style>{_STYLE}</style></head>\n"
+        f"<body>{body}</body></html>\n"
     )
 
 
 def error_chart(rows: Sequence[tuple[str, float | None, float]], blamed: str | None) -> str:
     """An SVG plot of (node, error so far, own error), on a logarithmic scale."""
     shapes = "\n".join([*_axes(), *_marks(rows, blamed)])
-    return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Error by node">{shapes}</svg>'
+    box = f"0 0 {_WIDTH} {_HEIGHT}"
+    return f'<svg viewBox="{box}" role="img" aria-label="Error by node">{shapes}</svg>'
 
 
 def _height(error: float) -> float:
@@ -42,7 +44,8 @@ def _axes() -> Iterator[str]:
         y, bound = _height(10**power), {_LOWEST: "≤ ", _HIGHEST: "≥ "}.get(power, "")
         yield f'<path d="M{_LEFT} {y}H{_WIDTH}" stroke="#e4e4e4"/>'
         yield f'<text x="{_LEFT - 6}" y="{y + 4}" text-anchor="end">{bound}{10**power:g}</text>'
-    yield f'<path d="M{_LEFT} {_height(MAX_DISTANCE)}H{_WIDTH}" stroke="#555" stroke-dasharray="5"/>'
+    limit = _height(MAX_DISTANCE)
+    yield f'<path d="M{_LEFT} {limit}H{_WIDTH}" stroke="#555" stroke-dasharray="5"/>'
     yield (
         f'<text x="{_LEFT}" y="16">Relative Euclidean distance: <tspan fill="{_SO_FAR}">● so far'
         f'</tspan> <tspan fill="{_OWN}">▮ added by the node</tspan> - - limit for outputs</text>'
@@ -62,6 +65,6 @@ def _marks(rows: Sequence[tuple[str, float | None, float]], blamed: str | None) 
         if so_far is not None:
             yield f'<circle cx="{x}" cy="{_height(so_far)}" r="2.5" fill="{_SO_FAR}"/>'
         if node == blamed:
-            side = "end" if x > _WIDTH / 2 else "start"
-            yield f'<text x="{x}" y="{_height(0) + 14}" fill="{colour}" text-anchor="{side}">{name}</text>'
+            y, side = _height(0) + 14, "end" if x > _WIDTH / 2 else "start"
+            yield f'<text x="{x}" y="{y}" fill="{colour}" text-anchor="{side}">{name}</text>'
         yield "</g>"

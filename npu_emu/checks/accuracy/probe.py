@@ -125,9 +125,14 @@ def _exact_outputs(op: Op, step: Step) -> tuple[Tensor, ...]:
     wide = [_widened(x) if x else None for x in step.sources]
     if isinstance(op, Cast) and is_float(op.dst_type) and wide[0]:
         return (wide[0],)
-    wanted = [read.desc.replace(dtype=x.desc.dtype) if x and read else None for x, read in zip(wide, step.inputs)]
+    wanted = [
+        read.desc.replace(dtype=x.desc.dtype) if x and read else None
+        for x, read in zip(wide, step.inputs)
+    ]
     inputs = tuple(
-        TransData.to(desc).run((x,), (desc.dtype,), REFERENCE)[0] if x and desc and desc != x.desc else x
+        TransData.to(desc).run((x,), (desc.dtype,), REFERENCE)[0]
+        if x and desc and desc != x.desc
+        else x
         for x, desc in zip(wide, wanted)
     )
     dtypes = (FLOAT32 if d.dtype in (FLOAT16, BFLOAT16) else d.dtype for d in step.node.outputs)

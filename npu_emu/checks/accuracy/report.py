@@ -17,8 +17,26 @@ from npu_emu.storage import PathLike, write_file
 Outcome = Literal["pass", "fail", "inconclusive"]
 
 _SHOWN_ROWS = 6
-_BRIEF = ("node", "op_type", "own_error", COLUMNS[1], "overflowed", "became_nan", "flushed", "headroom")
-_HEADINGS = ("node", "type", "own error", "error so far", "overflowed", "NaN", "flushed", "headroom")
+_BRIEF = (
+    "node",
+    "op_type",
+    "own_error",
+    COLUMNS[1],
+    "overflowed",
+    "became_nan",
+    "flushed",
+    "headroom",
+)
+_HEADINGS = (
+    "node",
+    "type",
+    "own error",
+    "error so far",
+    "overflowed",
+    "NaN",
+    "flushed",
+    "headroom",
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +101,9 @@ class Comparison(Report):
     def _page(self) -> str:
         headline, *rest = self._blocks(most=None)
         rows = [_record(row) for row in self.nodes]
-        chart = error_chart([(r["node"], r[COLUMNS[1]], r["own_error"]) for r in rows], self.first_bad)
+        chart = error_chart(
+            [(r["node"], r[COLUMNS[1]], r["own_error"]) for r in rows], self.first_bad
+        )
         return html_page(blocks_as_html([headline]) + chart + blocks_as_html(rest))
 
     def _content(self) -> Mapping[str, Any]:
@@ -125,7 +145,9 @@ class Comparison(Report):
         if self.ok:
             return f"PASS: the outputs on {self.numerics} agree with the reference."
         if self.verdict == "fail":
-            other = "your expected outputs" if not all(j.ok for j in self.expected) else "the device"
+            other = (
+                "your expected outputs" if not all(j.ok for j in self.expected) else "the device"
+            )
             return f"FAIL: the emulation of {self.numerics} differs from {other}."
         if (self.unmatched_dumps or self.dump_errors) and not self.device:
             return "INCONCLUSIVE: no dumped tensor matches a node; is the dump from this model?"
@@ -144,12 +166,16 @@ class Comparison(Report):
         if self.first_bad and not self.notes:
             yield "--suggest_keep_dtype FILE, or suggest_keep_dtype(), finds nodes to keep in fp32."
         if not self.first_bad and not all(judgement.ok for judgement in self.expected):
-            yield "Precision is not the cause: check the inputs, their preprocessing and the export."
+            yield "Precision is not the cause: check the inputs, preprocessing and export."
 
     def _worst_nodes(self, most: int) -> Table:
         def harm(row: NodeRow) -> tuple[bool, bool, float]:
             effect = row.effect
-            return row.node == self.first_bad, effect.overflowed + effect.became_nan > 0, effect.own_error
+            return (
+                row.node == self.first_bad,
+                effect.overflowed + effect.became_nan > 0,
+                effect.own_error,
+            )
 
         worst = {id(row) for row in sorted(self.nodes, key=harm, reverse=True)[:most]}
         records = (_record(row) for row in self.nodes if id(row) in worst)
@@ -203,7 +229,9 @@ def _counted(title: str, rows: Sequence[Any], most: int | None) -> str:
     return f"{title} ({most} of {len(rows)})" if most and len(rows) > most else title
 
 
-def _table(title: str, rows: Sequence[Any], most: int | None = None, keys: Sequence[str] = ()) -> Table:
+def _table(
+    title: str, rows: Sequence[Any], most: int | None = None, keys: Sequence[str] = ()
+) -> Table:
     records = [_record(row) for row in rows[:most]]
     keys = keys or [*(records[0] if records else ["node"])]
     return Table(_counted(title, rows, most), keys, [[r[key] for key in keys] for r in records])

@@ -8,10 +8,10 @@ from npu_emu.checks.accuracy.trial import Arrays, Trial
 from npu_emu.checks.metrics import Metrics, measure
 from npu_emu.errors import NoKernel, NpuEmuError
 from npu_emu.layout import Tensor
+from npu_emu.ops import Op
 from npu_emu.progress import track
 from npu_emu.runtime.interpreter import bad_index_error
 from npu_emu.runtime.stepping import Step, Stepper
-from npu_emu.ops import Op
 
 Port = tuple[str, int]
 """An ONNX node's name, and the index of one of its outputs."""
@@ -27,7 +27,9 @@ class Survey:
         outputs: the emulation's, for each sample; or the error that ended it.
     """
 
-    def __init__(self, trial: Trial, measured: bool = True, listener: Listener | None = None) -> None:
+    def __init__(
+        self, trial: Trial, measured: bool = True, listener: Listener | None = None
+    ) -> None:
         self.probe = Probe()
         self.so_far: dict[Port, Metrics | None] = {}
         self.tensors: dict[Port, str] = {}

@@ -1,7 +1,7 @@
 """A model, its samples and their reference outputs: what each variant of it is judged by."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -50,7 +50,9 @@ class Trial:
         """The worst over all outputs and samples, with `changes` to the model's target."""
         sets: dict[str, Any] = {field: frozenset(names) for field, names in changes.items()}
         variant = self.model._retarget(replace(self.target, **sets))
-        run: Callable[[Arrays], Arrays] = variant if compiled else lambda x: Stepper(variant, x).run()
+        run: Callable[[Arrays], Arrays] = (
+            variant if compiled else lambda x: Stepper(variant, x).run()
+        )
         try:
             return max(
                 judgement.severity

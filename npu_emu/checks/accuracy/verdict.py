@@ -66,7 +66,9 @@ class Criterion:
             return math.inf, f"{rounded:,} whole numbers are rounded"
         if not is_float(y.dtype):
             unequal = int(np.count_nonzero(x != y))
-            return unequal / y.size / MAX_UNEQUAL, f"{unequal:,} of {y.size:,} differ" * (unequal > 0)
+            return unequal / y.size / MAX_UNEQUAL, f"{unequal:,} of {y.size:,} differ" * (
+                unequal > 0
+            )
         rules = [
             (metrics.distance / MAX_DISTANCE, f"off by {metrics.distance:.0%}"),
             ((1 - metrics.cosine) / (1 - MIN_COSINE), f"cosine {metrics.cosine:.3f}"),
@@ -84,12 +86,16 @@ class Criterion:
             return None
         matched, rows = counts
         if matched == rows:
-            if x.shape == y.shape and self._rounded_indices(*(np.sort(a, max(a.ndim - 2, 0)) for a in (x, y))):
+            if x.shape == y.shape and self._rounded_indices(
+                *(np.sort(a, max(a.ndim - 2, 0)) for a in (x, y))
+            ):
                 return math.inf, "whole numbers are rounded"
             return 0, "the same rows in another order"
         # A candidate at the threshold may fall either way.
         allowed = max(int(rows * MAX_UNMATCHED), rows >= 5 and not self.overflows)
-        return (rows - matched) / (allowed + 0.5), f"{matched:,} of {rows:,} rows match in any order"
+        return (rows - matched) / (
+            allowed + 0.5
+        ), f"{matched:,} of {rows:,} rows match in any order"
 
     def _rounded_indices(self, x: np.ndarray, y: np.ndarray) -> int:
         """Elements of whole-numbered columns that are off by what fp16 or bf16 would round."""
@@ -101,7 +107,9 @@ class Criterion:
         return int(np.count_nonzero(whole & near & (x != y)))
 
 
-def criteria(graph: Graph, names: Sequence[str], overflowing: Collection[str]) -> dict[str, Criterion]:
+def criteria(
+    graph: Graph, names: Sequence[str], overflowing: Collection[str]
+) -> dict[str, Criterion]:
     """For each output of the reference `graph`, given the ONNX nodes in which values overflow."""
     made, found = producers(graph.steps), {}
     for name, output in zip(names, graph.outputs):

@@ -148,4 +148,6 @@ def _repeat(steps: Array | int, body: Callable[[Array, State], State], state: St
 
 def _mean(total: Array, roi: Taps) -> Array:
     counts = roi.counts
-    return exact.divide(total, counts if isinstance(counts, int) else counts.astype(total.dtype)[:, None])
+    return exact.divide(
+        total, counts if isinstance(counts, int) else counts.astype(total.dtype)[:, None]
+    )

@@ -44,7 +44,10 @@ def test_losses_are_counted_before_saturation_and_only_where_they_arise(soc):
     x = {"x": np.float32([12, 13, -20, 1, 0])}
     nodes = [step("Exp", "x", "exp"), step("Neg", "@exp", "neg"), step("Sqrt", "x", "root")]
     report = npu.compare(npu.load(make_model(nodes, x, ["neg_out", "root_out"]), soc), x)
-    counts = {n: [row(report, n)[k] for k in ("overflowed", "became_nan", "flushed")] for n in ("exp", "neg", "root")}
+    counts = {
+        n: [row(report, n)[k] for k in ("overflowed", "became_nan", "flushed")]
+        for n in ("exp", "neg", "root")
+    }
     assert counts == {"exp": [2, 0, 1], "neg": [0, 0, 0], "root": [0, 1, 0]}
     assert row(report, "exp")["headroom"] == pytest.approx(65504 / np.exp(13), rel=1e-5)
     assert row(report, "neg")["own_error"] == 0
@@ -70,7 +73,11 @@ def test_a_harmless_overflow_is_shown_but_not_blamed(soc):
     assert (report.ok, report.first_bad, row(report, "twice")["overflowed"]) == (True, None, 2)
     assert [(w["node"], w["clipped"]) for w in report.to_dict()["weights"]] == [("mask", 1)]
 
-    tail = [step("Mul", "@softmax gain", "gain"), step("Exp", "@gain", "exp"), step("Log", "@exp", "log")]
+    tail = [
+        step("Mul", "@softmax gain", "gain"),
+        step("Exp", "@gain", "exp"),
+        step("Log", "@exp", "log"),
+    ]
     network, inputs = masked_attention(tail)
     assert npu.compare(npu.load(network, soc), inputs).first_bad == "exp"
 
@@ -157,7 +164,11 @@ def test_expected_outputs():
 
 def test_only_what_the_chip_can_run_is_suggested():
     x = {"x": np.full((1, 16, 2, 2), 100, np.float32)}
-    nodes = [step("Relu", "x", "relu"), step("Conv", "@relu w", "conv"), step("Sqrt", "@conv", "root")]
+    nodes = [
+        step("Relu", "x", "relu"),
+        step("Conv", "@relu w", "conv"),
+        step("Sqrt", "@conv", "root"),
+    ]
     network = make_model(nodes, x, weights={"w": np.full((2, 16, 1, 1), 100, np.float32)})
     assert npu.suggest_keep_dtype(npu.load(network, "Ascend910B1"), x) == ["conv", "root"]
     assert npu.compare(npu.load(network, "Ascend310P3"), x).first_bad == "conv"
@@ -187,7 +198,11 @@ def test_names_stay_text_in_every_form(tmp_path):
     with (tmp_path / "report.csv").open(newline="") as file:
         assert list(csv.DictReader(file))[1]["node"] == "'" + name.replace("\x1b", r"\x1b")
     stored = json.loads((tmp_path / "report.json").read_text())
-    assert (stored["format"], stored["version"], stored["first_bad"]) == ("npu_emu.comparison", 1, name)
+    assert (stored["format"], stored["version"], stored["first_bad"]) == (
+        "npu_emu.comparison",
+        1,
+        name,
+    )
     assert r"[bold]\x1b" in str(report)
     assert "\x1b" not in str(report)
     assert str(report).splitlines()[-1].startswith("Not modelled: ")

@@ -9,7 +9,11 @@ from tests.support.oracle import make_model, normal, run_onnxruntime
 INPUTS = {"x": normal(1, 3, 4, 5)}
 NAMES = ["stem/conv.1", "relu", "tanh"]
 NETWORK = make_model(
-    [step("Conv", "x w", NAMES[0]), step("Relu", f"@{NAMES[0]}", "relu"), step("Tanh", "@relu", "tanh")],
+    [
+        step("Conv", "x w", NAMES[0]),
+        step("Relu", f"@{NAMES[0]}", "relu"),
+        step("Tanh", "@relu", "tanh"),
+    ],
     INPUTS,
     [f"{name}_out" for name in NAMES],
     {"w": normal(18, 3, 1, 1)},

@@ -196,7 +196,10 @@ def test_a_two_stage_detector_with_a_pyramid_is_one_jitted_function():
         "anchors": anchors[None, :, None],
         "zeros": np.zeros((1, 5, 1), "f"),
         "head": normal(16, 2),
-        "column": [1, 8, 1], "rows": [5, 5], "by_class": [1, 5, 2], "shared": [1, 5, 1, 4],
+        "column": [1, 8, 1],
+        "rows": [5, 5],
+        "by_class": [1, 5, 2],
+        "shared": [1, 5, 1, 4],
     }
     inputs, outputs = {"image": normal(1, 3, 32, 32)}, ["p2", "p3", "objectness", *nodes[-1].output]
     model = npu.load(make_model(nodes, inputs, outputs, weights, 13), precision="reference")
