@@ -64,7 +64,7 @@ COLUMNS = ("ONNX type", "Opsets", "Device op", "Formats", "Unit", "Gradient", "C
 def samples() -> Iterator[tuple[onnx.ModelProto, list[Any]]]:
     """Models with their inputs."""
     by_type = defaultdict(list)
-    for case in load_model_tests(kind="node"):
+    for case in sorted(load_model_tests(kind="node"), key=lambda case: case.name):
         graph = case.model.graph
         node, *others = graph.node
         dtypes = {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
@@ -73,11 +73,21 @@ def samples() -> Iterator[tuple[onnx.ModelProto, list[Any]]]:
         if node.op_type in TABLE and is_numeric and not (others or is_random):
             by_type[node.op_type].append(case)
     for cases in by_type.values():
-        for case in cases[:: -(-len(cases) // CASES_PER_TYPE)]:
+        by_results = {result_kinds(case.model): case for case in cases}
+        spread = cases[:: -(-len(cases) // CASES_PER_TYPE)]
+        for case in {case.name: case for case in (*spread, *by_results.values())}.values():
             yield case.model, list(map(as_array, case.data_sets[0][0]))
     model = onnx.parser.parse_model(SAMPLES.read_text())
     shapes = ([d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input)
     yield model, [np.ones(shape, np.float32) for shape in shapes]
+
+
+def result_kinds(model: onnx.ModelProto) -> tuple[bool, ...]:
+    return tuple(y.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for y in model.graph.output)
+
+
+def gives_floats(node: Node) -> bool:
+    return any(is_float(y.dtype) for y in node.outputs)
 
 
 def as_array(x: Any) -> Any:
@@ -90,11 +100,11 @@ def main_nodes() -> dict[str, list[Node]]:
     for model, inputs in samples():
         found |= {node.op_type: found[node.op_type] for node in model.graph.node}
         nodes = npu.load(model, precision="reference").lower(inputs).nodes
-        named = {node.name for node in nodes}
+        named = {node.name for node in nodes if gives_floats(node)}
         for node in nodes:
-            # Where a size depends on data, no one op has the node's name.
+            # The op with the node's name may only find the indices that another gathers.
             shares_work = node.onnx_name not in named and node.op_type not in ADAPTERS
-            if node.name == node.onnx_name or shares_work:
+            if node.name == node.onnx_name or (shares_work and gives_floats(node)):
                 found[node.onnx_type].append(node)
     if missing := TABLE.keys() - found.keys():
         raise SystemExit(f"add a sample of {', '.join(sorted(missing))} to {SAMPLES}")
@@ -118,7 +128,7 @@ def gradient(op: Op, nodes: list[Node]) -> str:
         at
         for node in nodes
         for at, desc in enumerate(node.inputs)
-        if desc and is_float(desc.dtype) and any(is_float(y.dtype) for y in node.outputs)
+        if desc and is_float(desc.dtype) and gives_floats(node)
     }
     stopped = floats & {at % len(nodes[0].inputs) for at in op.no_gradient}
     if stopped == floats:

@@ -55,7 +55,7 @@ class Chain(Op):
     def layouts(self, *inputs: Any) -> Descs:
         return inputs
 
-    def run(  # type: ignore[override]
+    def run(
         self, inputs: Tensors, dtypes: tuple[np.dtype, ...], numerics: Numerics
     ) -> tuple[Tensor, ...]:
         result = None

@@ -6,7 +6,7 @@ import pytest
 
 import npu_emu as npu
 from npu_emu.files.inputs import random_sample
-from tests.support.oracle import assert_close, assert_matches_onnxruntime
+from tests.support.oracle import assert_close, assert_matches_onnxruntime, normal
 
 RUN_BY_ONNXRUNTIME = [
     "migraphx/external_data_test",
@@ -26,9 +26,20 @@ RUN_BY_ONNXRUNTIME = [
     "polygraphy/unsorted",
 ]
 
+# In place of random values, where those are out of range or leave the result undefined.
+VALID = {
+    "nms_test": {
+        "max_output_boxes_per_class": np.int64([4]),
+        "iou_threshold": np.float32([0.1]),
+        "score_threshold": np.float32([-1]),
+    },
+    "inp_dim_val_not_set": {"X": normal(4, 2, 3)},
+    "roialign": {"batch_indices": np.zeros(3, np.int64)},
+}
+
 
 def sample_for(path):
-    return random_sample(npu.load(path)._source.inputs, seed=1)
+    return random_sample(npu.load(path)._source.inputs, seed=1) | VALID.get(path.stem, {})
 
 
 @pytest.mark.parametrize("name", RUN_BY_ONNXRUNTIME)

@@ -63,6 +63,10 @@ def test_narrow_products_accumulate_in_float32(as_on_a_gpu, mode, narrow):
 
 def test_each_narrowing_has_a_rounding_step_that_xla_cannot_remove(as_on_a_gpu):
     lines = as_on_a_gpu()
+    # JAX narrows the factors of a tensor-core dot again, which changes no value.
+    dot = lines.index(products(lines)[-1])
+    assert all("xf16>" in line for line in lines[dot - 2 : dot])
+    del lines[dot - 2 : dot]
     casts = [line for line in lines if re.search(r"convert.*xf32>\) -> .*xf16>", line)]
     assert len(casts) == sum("reduce_precision" in line for line in lines) >= 6
 
