@@ -48,7 +48,10 @@ def _weight(rng, shape, name, users):
         return rng.standard_normal(shape, np.float32) * np.sqrt(2 / fan_in)
     if node.op_type == "BatchNormalization" and position == 4:
         return rng.uniform(0.8, 1.6, shape)
-    is_scale = node.op_type == "Mul" or (node.op_type == "BatchNormalization" and position == 1)
+    if node.op_type == "Mul":
+        # Makes up for the batch norm before it, or the input would fade in a deep network.
+        return rng.uniform(1.1, 1.5, shape)
+    is_scale = node.op_type == "BatchNormalization" and position == 1
     return rng.uniform(0.7, 1.0, shape) if is_scale else rng.normal(0, 0.05, shape)
 
 
