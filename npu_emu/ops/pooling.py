@@ -101,6 +101,9 @@ class Pooling(Op):
         window = self.window().fitted(sizes, outputs)
         # Without the barrier, XLA recomputes the producer once for each tap.
         padded = lax.optimization_barrier(window.pad(pixels, axes, neutral))
+        if primitive is lax.add and padded.shape[1:-1] == window.kernel:
+            # One window. Its backward is a broadcast, where taps would give a padded copy each.
+            return from_channels_last(padded.sum(axes, keepdims=True), x)
         if np.prod(window.kernel) <= _MOST_UNROLLED_TAPS:
             pooled = functools.reduce(combine, (seen for _, seen in window.taps(padded, axes)))
             return from_channels_last(pooled, x)
