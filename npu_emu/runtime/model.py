@@ -13,15 +13,14 @@ from npu_emu.errors import require, unknown
 from npu_emu.frontend.params import find_params
 from npu_emu.frontend.source import Declared, OnnxGraph
 from npu_emu.graph import Graph, Node
-from npu_emu.graph.traversal import all_values
 from npu_emu.layout import Tensor
 from npu_emu.lowering import Target
 from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT64, check_integers_fit, held_as, is_traced, x64_scope
+from npu_emu.numerics.dtypes import is_traced, x64_scope
 from npu_emu.runtime.feeds import by_name, conform
 from npu_emu.runtime.interpreter import Faults, bad_index_error, evaluate, walk
 from npu_emu.runtime.plans import Plans
-from npu_emu.runtime.program import Program, uses_x64
+from npu_emu.runtime.program import Program, check_width, uses_x64
 
 
 class Model:
@@ -63,10 +62,9 @@ class Model:
         require(
             not is_traced(feeds), "under jax.jit, grad or vmap, use model.apply(params, inputs)"
         )
-        with jax.core.eval_context():
-            plan, env = self._plans.advance(feeds, Program.run)
-            last = plan.stages[-1]
-            last.run(env)
+        plan, env = self._plans.advance(feeds, Program.run)
+        last = plan.stages[-1]
+        last.run(env)
         return {n: np.array(env[v.name]) for n, v in zip(self.output_names, last.graph.outputs)}
 
     def apply(self, params: Mapping[str, Any], inputs: Any) -> dict[str, Array]:
@@ -81,7 +79,7 @@ class Model:
 
         def run(program: Program, env: dict[str, Any]) -> None:
             if traced:
-                _check_width(program.graph, (feeds, weights))
+                check_width(program.graph, (feeds, weights))
             with x64_scope(not traced and uses_x64(program.graph)):
                 program.apply(env, weights)
 
@@ -97,7 +95,10 @@ class Model:
 
         Where a size depends on data, the model runs as far as it takes to learn it.
         """
-        return self._plans.advance(self._feeds(inputs), Program.run)[0].graph
+        feeds = self._feeds(inputs)
+        if is_traced(feeds):
+            feeds = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in feeds.items()}
+        return self._plans.advance(feeds, Program.run)[0].graph
 
     def trace(self, inputs: Any) -> Iterator[tuple[Node, tuple[Tensor, ...]]]:
         """Run one lowered node at a time, and yield it with its outputs in their device layouts."""
@@ -125,15 +126,3 @@ class Model:
     def _retarget(self, target: Target) -> "Model":
         """The same file, for another chip, mode or set of kept nodes."""
         return Model(self._source, target, self._options)
-
-
-def _check_width(graph: Graph, arguments: Any) -> None:
-    """Under a caller's transformation, x64 is the caller's to switch on."""
-    if held_as(FLOAT64) == FLOAT64:
-        return
-    require(
-        all(value.dtype != FLOAT64 for value in all_values(graph)),
-        "the model computes in float64, which needs x64 under jax.jit, grad or vmap; "
-        "make the call inside `with jax.enable_x64(True):`",
-    )
-    check_integers_fit((arguments, dict(graph.arrays)))

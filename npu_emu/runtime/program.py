@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from jax import Array
 
+from npu_emu.errors import require
 from npu_emu.graph import Graph, Value
 from npu_emu.graph.traversal import all_values
 from npu_emu.numerics import Numerics
 from npu_emu.numerics.compiling import tuned_jit
-from npu_emu.numerics.dtypes import needs_x64, x64_scope
+from npu_emu.numerics.dtypes import FLOAT64, check_integers_fit, held_as, needs_x64, x64_scope
 from npu_emu.runtime.hoisting import Hoisted, WeightStore
 from npu_emu.runtime.interpreter import Faults, bad_index_error, run_graph
 from npu_emu.runtime.segments import anonymous, split
@@ -20,6 +21,18 @@ from npu_emu.runtime.segments import anonymous, split
 
 def uses_x64(graph: Graph) -> bool:
     return any(needs_x64(value.dtype) for value in all_values(graph))
+
+
+def check_width(graph: Graph, arguments: Any) -> None:
+    """Under a caller's transformation, x64 is the caller's to switch on."""
+    if held_as(FLOAT64) == FLOAT64:
+        return
+    require(
+        all(value.dtype != FLOAT64 for value in all_values(graph)),
+        "the model computes in float64, which needs x64 under jax.jit, grad or vmap; "
+        "make the call inside `with jax.enable_x64(True):`",
+    )
+    check_integers_fit((arguments, dict(graph.arrays)))
 
 
 class _Compiled:
@@ -69,7 +82,8 @@ class Program:
         """With the graph's own weights, prepared once. Raises on an index out of range."""
         faults = Faults()
         for at, (part, compiled) in enumerate(self._segments):
-            with x64_scope(compiled.x64):
+            # Inside a caller's jit, what is prepared and kept must not become a tracer.
+            with jax.core.eval_context(), x64_scope(compiled.x64):
                 if at not in self._prepared:
                     weights = [self.graph.arrays[value.name] for value in part.weights]
                     self._prepared[at] = compiled.hoisted.prepare(weights, self._store)

@@ -12,9 +12,11 @@ from jax.sharding import Mesh
 from npu_emu.chips import CHIPS
 from npu_emu.errors import require, unknown
 from npu_emu.graph import Graph
+from npu_emu.numerics.dtypes import is_traced
 from npu_emu.ops import Op
 from npu_emu.reports import Block, Report, Table, byte_size
 from npu_emu.runtime import Model
+from npu_emu.runtime.program import check_width
 from npu_emu.slicing.axes import length
 from npu_emu.tiling.budget import Budget
 from npu_emu.tiling.chains import Chain, chain_ends
@@ -73,6 +75,8 @@ class Plan(Report):
         if isinstance(source, Model):
             weights = {name: source._param(name, x) for name, x in (params or {}).items()}
         env = self.subject.feeds(inputs)
+        if isinstance(source, Model) and is_traced((env, weights)):
+            check_width(self.graph, (env, weights))
         self.runner.run(env, weights)
         results = self.subject.results(env)
         return results[0] if isinstance(source, Op) and len(results) == 1 else results

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import jax
+from jax import Array
 from jax.sharding import Mesh
 
 from npu_emu.graph import Graph, Node
@@ -45,7 +47,11 @@ class TiledRunner:
 
 
 class ShardedRunner:
-    """On a mesh. A value stays spread as its producer left it, until a reader needs otherwise."""
+    """On a mesh. A value stays spread as its producer left it, until a reader needs otherwise.
+
+    XLA's CPU collectives deadlock once 32 programs are queued. So each node is waited for, and
+    under a transformation, whose backward pass we cannot wait in, all nodes are one program.
+    """
 
     def __init__(
         self, graph: Graph, plans: Sequence[NodePlan], numerics: Numerics, mesh: Mesh
@@ -55,24 +61,14 @@ class ShardedRunner:
         self._reads = {name: input_spreads(p.site, *p.splits) for name, p in self._cut.items()}
         self._spreads = {k: v for plan in plans for k, v in spread_results(plan).items()}
         self._placed_weights: dict[tuple[str, Spread | None], Placed] = {}
+        self._as_one_program = jax.jit(self._outputs)
 
     def run(self, env: dict[str, Any], params: Mapping[str, Any]) -> None:
-        graph, traced = self.graph, is_traced((env, params))
-        reuse = not traced and not params
-        spared = [value.name for value in graph.outputs]
-        dying = last_uses(graph.nodes, lambda n: (v.name for v in (*n.reads, *n.results)), spared)
-        with x64_scope(not traced and uses_x64(graph)):
-            values = dict(self._own_weights if reuse else self._weights(params))
-            values |= {value.name: Tensor(env[value.name], value.desc) for value in graph.inputs}
-            for node, dead in zip(graph.nodes, dying):
-                inputs = [values[value.name] if value else None for value in node.sources]
-                if reuse:
-                    self._check_indices(node, inputs)
-                outputs = self._step(node, inputs, self._placed_weights if reuse else {})
-                values |= zip((value.name for value in node.results), outputs)
-                for name in dead:
-                    del values[name]
-            env |= {name: self._whole(values[name]).data for name in spared}
+        if is_traced((env, params)):
+            env |= self._as_one_program(env, {**self.graph.arrays, **params})
+        else:
+            with jax.core.eval_context(), x64_scope(uses_x64(self.graph)):
+                env |= self._outputs(env, params)
 
     def run_node(self, node: Node, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
         """One node on whole tensors, which are first spread as they would be in `run`."""
@@ -83,6 +79,22 @@ class ShardedRunner:
             for v, x in zip(node.sources, inputs)
         ]
         return list(map(self._whole, self._step(node, arriving, {})))
+
+    def _outputs(self, env: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Array]:
+        graph, reuse = self.graph, not params and not is_traced(env)
+        spared = [value.name for value in graph.outputs]
+        dying = last_uses(graph.nodes, lambda n: (v.name for v in (*n.reads, *n.results)), spared)
+        values = dict(self._own_weights if reuse else self._weights(params))
+        values |= {value.name: Tensor(env[value.name], value.desc) for value in graph.inputs}
+        for node, dead in zip(graph.nodes, dying):
+            inputs = [values[value.name] if value else None for value in node.sources]
+            if reuse:
+                self._check_indices(node, inputs)
+            outputs = self._step(node, inputs, self._placed_weights if reuse else {})
+            values |= zip((value.name for value in node.results), jax.block_until_ready(outputs))
+            for name in dead:
+                del values[name]
+        return {name: self._whole(values[name]).data for name in spared}
 
     @cached_property
     def _own_weights(self) -> dict[str, Any]:
@@ -121,12 +133,13 @@ class ShardedRunner:
 
     def _check_indices(self, node: Node, inputs: Sequence[Placed]) -> None:
         if isinstance(node.op, Op) and type(node.op).bad_index is not Op.bad_index:
-            whole = (collect(x, self.mesh) if isinstance(x, Shards) else x for x in inputs)
+            whole = (self._whole(x) if isinstance(x, Shards) else x for x in inputs)
             if node.op.bad_index(*whole):
                 raise bad_index_error(node)
 
     def _whole(self, x: Tensor | Shards) -> Tensor:
-        return collect(x, self.mesh) if isinstance(x, Shards) else replicate(x, self.mesh)
+        whole = collect(x, self.mesh) if isinstance(x, Shards) else replicate(x, self.mesh)
+        return jax.block_until_ready(whole)
 
 
 def spread_results(plan: NodePlan) -> dict[str, Spread]:

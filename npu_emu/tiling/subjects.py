@@ -61,10 +61,7 @@ def bind(source: Model | Op, inputs: Any, numerics: Numerics | None = None) -> S
             numerics in (None, source.numerics),
             "a model has its own chip and precision; give them to npu.load",
         )
-        feeds = source._feeds(inputs)
-        if is_traced(feeds):
-            feeds = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in feeds.items()}
-        return Subject(source, source.lower(feeds), source.numerics)
+        return Subject(source, source.lower(inputs), source.numerics)
     if not isinstance(source, Op):
         raise NpuEmuError(
             f"expected a model from npu.load, or an operator such as ops.Relu(), not {source!r}"

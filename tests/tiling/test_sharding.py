@@ -82,6 +82,24 @@ def test_an_index_out_of_range_still_raises(how):
         make_plan(npu.load(gather), good, **how).run({"i": np.array([0, 2, 1, 3])})
 
 
+@pytest.mark.parametrize("how", [{"tiles": 2}, {"devices": 2}], ids=str)
+def test_a_first_run_on_constants_inside_a_callers_jit(how):
+    plan = make_plan(npu.load(small_network(), precision="reference"), INPUTS, **how)
+    expected = run_onnxruntime(small_network(), INPUTS)["y"]
+    assert_close(jax.jit(lambda scale: scale * plan.run(INPUTS)["y"])(2.0), 2 * expected)
+    assert_close(plan.run(INPUTS)["y"], expected)
+
+
+@pytest.mark.parametrize("how", [{"tiles": 2}, {"devices": 2}], ids=str)
+def test_wide_integers_do_not_wrap_under_a_callers_jit(how):
+    inputs, offsets = {"x": np.arange(64)}, np.full(64, 2**40)
+    add = make_model([make_node("Add", ["x", "k"], ["y"])], inputs, weights={"k": offsets})
+    plan = make_plan(npu.load(add), inputs, **how)
+    np.testing.assert_array_equal(plan.run(inputs)["y"], inputs["x"] + offsets)
+    with pytest.raises(npu.NpuEmuError, match="x64"):
+        jax.jit(plan.run)(inputs)
+
+
 def test_devices_cannot_be_added_once_jax_runs():
     jax.devices()
     use_cpu_devices(4)
@@ -108,3 +126,9 @@ def test_two_processes_share_one_mesh():
             host.kill()
     assert [host.returncode for host in hosts] == [0, 0]
     assert all("4 devices, 2 of them here" in text for text in printed)
+
+
+@pytest.mark.slow
+def test_a_long_chain_of_halos_does_not_deadlock():
+    command = [sys.executable, "-m", "tests.tiling.long_chain"]
+    assert subprocess.run(command, cwd=Path(__file__).parents[2], check=False).returncode == 0
