@@ -18,6 +18,8 @@ from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.program import Program
 
 CACHED_PLANS = 64
+# A step of a large graph compiles to about one memory map, and Linux allows a process 65,530.
+CACHED_STEPS = 24_000
 
 Runner = Callable[[Program, dict[str, Any]], None]
 
@@ -59,10 +61,11 @@ class Plans:
             done += 1
         if candidates:
             plan = candidates[0]
+            self._recent = [plan, *(p for p in self._recent if p is not plan)]
         else:
             env = dict(feeds)
             plan = self._record(signature, env, run)
-        self._recent = [plan, *(p for p in self._recent if p is not plan)][:CACHED_PLANS]
+            self._recent = _worth_keeping([plan, *self._recent])
         return plan, env
 
     def _record(self, signature: Hashable, env: dict[str, Any], run: Runner) -> Plan:
@@ -94,6 +97,17 @@ class Plans:
             )
         )
         return Plan(signature, tuple(stages), tuple(answers))
+
+
+def _worth_keeping(recent: list[Plan]) -> list[Plan]:
+    """The latest plans whose code fits; always two, for a full batch and a ragged last one."""
+    sizes: dict[Hashable, int] = {}
+    for count, plan in enumerate(recent):
+        for stage in plan.stages:
+            sizes |= stage.code_sizes
+        if count >= CACHED_PLANS or (count >= 2 and sum(sizes.values()) > CACHED_STEPS):
+            return recent[:count]
+    return recent
 
 
 def _ask(stage: Program, env: dict[str, Any], run: Runner) -> np.ndarray | None:

@@ -1,8 +1,9 @@
 """A lowered graph, compiled in segments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -61,7 +62,13 @@ class _Compiled:
         return tuned_jit(self.hoisted.run)
 
 
-_compile = lru_cache(maxsize=512)(_Compiled)
+_IN_USE: WeakValueDictionary[tuple[Graph, Numerics], _Compiled] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=16)
+def _compile(graph: Graph, numerics: Numerics) -> _Compiled:
+    """Equal segments share their code while any program holds it, and the latest few for longer."""
+    return _IN_USE.setdefault((graph, numerics), _Compiled(graph, numerics))
 
 
 class Program:
@@ -77,6 +84,11 @@ class Program:
             [v.name for v in part.inputs if last[v.name] == at and v.name not in results]
             for at, (part, _) in enumerate(self._segments)
         ]
+
+    @property
+    def code_sizes(self) -> dict[Hashable, int]:
+        """The number of steps in each piece of compiled code that it holds."""
+        return {compiled: len(compiled.graph.steps) for _, compiled in self._segments}
 
     def run(self, env: dict[str, Any]) -> None:
         """With the graph's own weights, prepared once. Raises on an index out of range."""
