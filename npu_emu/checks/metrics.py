@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from npu_emu.checks.distances import same
+from npu_emu.host.halves import astype
+from npu_emu.numerics.dtypes import FLOAT32
 
 MIN_COSINE = 0.99
 MAX_DISTANCE = 0.05
@@ -55,9 +57,7 @@ def as_numbers(x: np.ndarray) -> np.ndarray:
     flat = np.ravel(x)
     if flat.dtype.kind == "c":
         return flat.view(flat.real.dtype)
-    return flat.astype(
-        np.float32 if flat.itemsize < 4 else np.promote_types(flat.dtype, "f"), copy=False
-    )
+    return astype(flat, FLOAT32 if flat.itemsize < 4 else np.promote_types(flat.dtype, FLOAT32))
 
 
 @np.errstate(all="ignore")

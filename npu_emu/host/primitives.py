@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from npu_emu._jax import Equation, apply_equation
+from npu_emu.host.halves import astype
 
 Array = np.ndarray
 
@@ -70,7 +71,7 @@ def _extreme(function: Callable[..., Array], *, is_max: bool) -> Callable[..., A
 def _convert(x: Array, *, new_dtype: np.dtype, **_: Any) -> Array:
     """A float that no integer holds saturates, and NaN gives 0."""
     if np.dtype(new_dtype).kind not in "iu" or x.dtype.kind in "biu":
-        return x.astype(new_dtype, copy=False)
+        return astype(x, new_dtype)
     wide, limits = np.nan_to_num(x.astype(np.float64)), np.iinfo(new_dtype)
     within = np.maximum(wide, limits.min).astype(new_dtype)
     return np.where(wide >= limits.max, np.array(limits.max, new_dtype), within)

@@ -12,7 +12,7 @@ from npu_emu.checks.accuracy.ranges import Ranges
 from npu_emu.checks.accuracy.ranking import Choice, choices_of
 from npu_emu.checks.accuracy.selection import Survivors, suppresses, survivors
 from npu_emu.checks.accuracy.verdict import Criterion, Judgement, gives_nothing
-from npu_emu.checks.metrics import Metrics, distance, measure
+from npu_emu.checks.metrics import Metrics, as_numbers, distance, measure
 from npu_emu.errors import NoKernel, NpuEmuError
 from npu_emu.files.datasets import Sample
 from npu_emu.graph import Graph, Node, OnnxOutput
@@ -175,9 +175,11 @@ class LayerComparison:
         """All metrics are costly, so they are taken only of a sample that is the worst so far."""
         if other is None or other.desc.origin_shape != tensor.desc.origin_shape:
             return None
-        x, y = paired(tensor, other)
+        x, y = map(as_numbers, paired(tensor, other))
         error, worst = distance(x, y), self.so_far.get(held)
-        if error and (not is_float(y.dtype) or isinstance(node.op, Floor | Ceil | Round | Sign)):
+        if error and (
+            not is_float(other.desc.dtype) or isinstance(node.op, Floor | Ceil | Round | Sign)
+        ):
             run.flipped.add(held.node)
         if worst is None or error > worst.distance * 1.001:
             self.so_far[held] = measure(x, y)
