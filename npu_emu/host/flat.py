@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -20,23 +21,31 @@ class Step(NamedTuple):
     writes: tuple[int, ...]
 
 
+@dataclass(frozen=True, eq=False)
 class FlatProgram:
-    """`function` traced on `arguments`, with its calls inlined.
+    """A traced function with its calls inlined. `flatten` makes one.
 
     Attributes:
-        inputs, outputs: the slots of the leaves of its arguments and of its results.
+        inputs: the abstract array of each leaf of its arguments, by slot.
         constants: what the slots hold that no step writes.
+        outputs: the slots of the leaves of its results, whose structure is `result_tree`.
     """
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._slots = itertools.count()
-        self.constants: dict[int, Any] = {}
-        self.steps: list[Step] = []
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        self._result_tree = jax.tree.structure(shapes)
-        self._input_avals = traced.in_avals
-        self.inputs = [next(self._slots) for _ in traced.in_avals]
-        self.outputs = self._inline(traced, self.inputs)
+    inputs: Mapping[int, Any]
+    constants: Mapping[int, Any]
+    steps: Sequence[Step]
+    outputs: Sequence[int]
+    result_tree: Any
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def part(self, wanted: Sequence[int]) -> "FlatProgram":
+        """The program that gives only the slots `wanted`, in a list."""
+        steps, tree = self.needed_for(wanted), jax.tree.structure(list(wanted))
+        read = {*wanted, *(slot for step in steps for slot in step.reads)}
+        constants = {slot: np.asarray(x) for slot, x in self.constants.items() if slot in read}
+        return replace(self, constants=constants, steps=steps, outputs=wanted, result_tree=tree)
 
     def needed_for(self, wanted: Iterable[int], given: Iterable[int] = ()) -> list[Step]:
         given = set(given)
@@ -51,6 +60,11 @@ class FlatProgram:
         """The slots `wanted`, from those that are `given`. It can be traced."""
         return self._evaluate(apply_equation, given, wanted)
 
+    @cached_property
+    def in_xla(self) -> Callable[[Mapping[int, Any], tuple[int, ...]], list[Any]]:
+        """`in_jax`, compiled."""
+        return jax.jit(self.in_jax, static_argnums=1)
+
     def in_numpy(self, given: Mapping[int, Any], wanted: Sequence[int]) -> list[np.ndarray]:
         """The same from known arrays. Only a primitive that NumPy lacks is compiled."""
         with eval_context(), np.errstate(all="ignore"):
@@ -59,7 +73,7 @@ class FlatProgram:
     def call_in_numpy(self, leaves: Iterable[Any]) -> Any:
         """What the function gives, from the leaves of its arguments."""
         results = self.in_numpy(dict(zip(self.inputs, leaves, strict=True)), self.outputs)
-        return jax.tree.unflatten(self._result_tree, results)
+        return jax.tree.unflatten(self.result_tree, results)
 
     @cached_property
     def shapes(self) -> dict[int, jax.ShapeDtypeStruct]:
@@ -67,7 +81,7 @@ class FlatProgram:
         written = (
             (s, x.aval) for step in self.steps for s, x in zip(step.writes, step.source.outvars)
         )
-        avals: Any = (*zip(self.inputs, self._input_avals), *written)
+        avals: Any = (*self.inputs.items(), *written)
         return {slot: jax.ShapeDtypeStruct(aval.shape, aval.dtype) for slot, aval in avals}
 
     @property
@@ -93,28 +107,42 @@ class FlatProgram:
                 del env[slot]
         return [env[slot] for slot in wanted]
 
-    def _inline(self, closed: Any, operands: Sequence[int]) -> list[int]:
+
+def flatten(function: Callable[..., Any], *arguments: Any) -> FlatProgram:
+    """Trace `function` on `arguments`, which may be abstract."""
+    numbers = itertools.count()
+    constants: dict[int, Any] = {}
+    steps: list[Step] = []
+
+    def constant(value: Any) -> int:
+        constants[slot := next(numbers)] = value
+        return slot
+
+    def inline(closed: Any, operands: Iterable[int]) -> list[int]:
         """Append the equations of a jaxpr and of the calls in it; gives its output slots."""
         jaxpr = closed.jaxpr
         slots = dict(zip(jaxpr.invars, operands))
-        slots |= {var: self._constant(x) for var, x in zip(jaxpr.constvars, closed.consts)}
+        slots |= zip(jaxpr.constvars, map(constant, closed.consts))
 
         def slot_of(atom: Any) -> int:
-            return self._constant(atom.val) if is_literal(atom) else slots[atom]
+            if is_literal(atom):
+                return constant(np.asarray(atom.val, atom.aval.dtype))
+            return slots[atom]
 
         for source in jaxpr.eqns:
             reads = tuple(map(slot_of, source.invars))
             if (called := called_jaxpr(source)) is not None:
-                writes = self._inline(called, reads)
+                writes = inline(called, reads)
             else:
-                writes = [next(self._slots) for _ in source.outvars]
-                self.steps.append(Step(source, reads, tuple(writes)))
+                writes = [next(numbers) for _ in source.outvars]
+                steps.append(Step(source, reads, tuple(writes)))
             slots |= zip(source.outvars, writes)
         return list(map(slot_of, jaxpr.outvars))
 
-    def _constant(self, value: Any) -> int:
-        self.constants[slot := next(self._slots)] = value
-        return slot
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    inputs = {next(numbers): aval for aval in traced.in_avals}
+    outputs = inline(traced, inputs)
+    return FlatProgram(inputs, constants, steps, outputs, jax.tree.structure(shapes))
 
 
 def on_host(function: Callable[..., Any], static: Any, arrays: Sequence[np.ndarray | None]) -> Any:
@@ -129,4 +157,4 @@ def on_host(function: Callable[..., Any], static: Any, arrays: Sequence[np.ndarr
 
 @lru_cache(maxsize=1024)
 def _traced(function: Callable[..., Any], static: Any, shapes: tuple[Any, ...]) -> FlatProgram:
-    return FlatProgram(lambda *arrays: function(static, *arrays), *shapes)
+    return flatten(lambda *arrays: function(static, *arrays), *shapes)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from npu_emu._jax import config_value, is_traced
-from npu_emu.host import FlatProgram
+from npu_emu.host import flatten
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import abstract_tensor
 from npu_emu.numerics import REFERENCE, Numerics
@@ -68,7 +68,7 @@ def _detour(
     if op.transcendental or not is_simple:
         return None
     tensors = tuple(desc and abstract_tensor(desc) for desc in descs)
-    program = FlatProgram(lambda inputs: op.run(inputs, dtypes, numerics), tensors)
+    program = flatten(lambda inputs: op.run(inputs, dtypes, numerics), tensors)
     if not program.is_exact_in_numpy:
         return None
     return _Detour(lambda xs: program.call_in_numpy(jax.tree.leaves(xs)), program.elements_written)

@@ -17,7 +17,8 @@ from npu_emu.numerics.dtypes import x64_scope
 from npu_emu.passes.fusion import group_kernels
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.executor import Executor
-from npu_emu.runtime.program import Program, check_width, uses_x64
+from npu_emu.runtime.program import Program
+from npu_emu.runtime.width import check_width, uses_x64
 
 
 class Model:

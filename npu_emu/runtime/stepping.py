@@ -22,7 +22,8 @@ from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.eager import run_eagerly
 from npu_emu.runtime.executor import Executor, IndexCheck
-from npu_emu.runtime.program import Program, uses_x64
+from npu_emu.runtime.program import Program
+from npu_emu.runtime.width import uses_x64
 
 
 @dataclass(frozen=True)

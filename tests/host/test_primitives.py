@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from npu_emu.host import FlatProgram, on_host, primitives
+from npu_emu.host import flatten, on_host, primitives
 from tests.support.compilations import count_compilations
 
 RNG = np.random.default_rng(0)
@@ -81,7 +81,7 @@ def test_transcendental_functions_are_within_xlas_own_error():
 
 def test_the_cases_reach_every_rule_that_this_jax_has_a_primitive_for():
     with jax.enable_x64(True):
-        programs = [FlatProgram(*case) for case in (*EXACT.values(), (transcendentals, X))]
+        programs = [flatten(*case) for case in (*EXACT.values(), (transcendentals, X))]
     reached = {step.source.primitive.name for program in programs for step in program.steps}
     assert {name for name in primitives._RULES if hasattr(lax, f"{name}_p")} <= reached
 

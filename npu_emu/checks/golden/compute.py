@@ -26,7 +26,7 @@ from npu_emu.numerics.dtypes import is_float, x64_scope
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors, descs_of, used_outputs
 from npu_emu.runtime import Model
-from npu_emu.runtime.program import uses_x64
+from npu_emu.runtime.width import uses_x64
 
 Named = dict[str, Tensor]
 ByRole = dict[str, Named]

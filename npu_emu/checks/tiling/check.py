@@ -31,7 +31,7 @@ from npu_emu.ops.core.operands import Tensors
 from npu_emu.reporting.progress import track
 from npu_emu.runtime import Model
 from npu_emu.runtime.executor import Executor
-from npu_emu.runtime.program import uses_x64
+from npu_emu.runtime.width import uses_x64
 from npu_emu.storage import PathLike
 from npu_emu.tiling import Plan, Tile, load_plan, make_plan
 from npu_emu.tiling.plan.file import from_document

@@ -16,7 +16,7 @@ from npu_emu.graph import Graph, Region
 from npu_emu.ops import Op
 from npu_emu.reporting.reports import Block, Report, Table, byte_size
 from npu_emu.runtime import Model
-from npu_emu.runtime.program import check_width
+from npu_emu.runtime.width import check_width
 from npu_emu.slicing.axes import length
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.plan.chains import chain_ends

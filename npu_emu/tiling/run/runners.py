@@ -19,7 +19,8 @@ from npu_emu.numerics.dtypes import x64_scope
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime.executor import Executor
-from npu_emu.runtime.program import Program, uses_x64
+from npu_emu.runtime.program import Program
+from npu_emu.runtime.width import uses_x64
 from npu_emu.tiling.run.collectives import Shards, collect, distribute, replicate
 from npu_emu.tiling.run.local import Tiled
 from npu_emu.tiling.run.sharded import Placed, place, run_sharded
