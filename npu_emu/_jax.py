@@ -294,11 +294,12 @@ def compiler_identity() -> tuple[Any, ...]:
     return versions, machine, os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())
 
 
-def lower_for_storage(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+def lower_for_storage(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any] | None:
     """Lower `function`, and give the call that compiles it, past JAX's persistent cache.
 
     Code that came from that cache serialises without its kernels, and fails only when it runs. No
-    entry there has the new name that the function gets here.
+    entry there has the new name that the function gets here. It gives None for a function with a
+    custom call, which crashes unless lowering has loaded its library, such as LAPACK.
     """
     renamed: Any = functools.partial(function)
     renamed.__name__ = f"segment_{uuid.uuid4().hex}"
@@ -308,7 +309,7 @@ def lower_for_storage(function: Callable[..., Any], *arguments: Any) -> Callable
         with persistent_cache_min_compile_time_secs(math.inf):
             return lowered.compile()
 
-    return compile_lowered
+    return None if "custom_call" in lowered.as_text() else compile_lowered
 
 
 def _reduce_compiled(compiled: jax.stages.Compiled) -> tuple[Any, ...]:

@@ -12,8 +12,12 @@ def astype(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if x.size < _CHUNK or x.dtype != np.float16 or dtype != np.float32:
         return x.astype(dtype, copy=False)
     wide, table = np.empty_like(x, dtype), _every_half()
-    operands, flags = [x.view(np.uint16), wide], ["external_loop", "buffered"]
-    with np.nditer(operands, flags, [["readonly"], ["writeonly"]], buffersize=_CHUNK) as chunks:
+    with np.nditer(
+        [x.view(np.uint16), wide],
+        flags=["external_loop", "buffered"],
+        op_flags=[["readonly"], ["writeonly"]],
+        buffersize=_CHUNK,
+    ) as chunks:
         for bits, values in chunks:
             table.take(bits, out=values, mode="wrap")  # The default mode would copy `out`.
     return wide

@@ -61,10 +61,11 @@ class SegmentCode:
                 return
             hoisted, checked_steps = self._traced
             interface = Interface(hoisted.preparation, checked_steps)
+            arguments, compile_code = hoisted.abstract_arguments, None
             if path and is_storable(interface):
-                compile_code = lower_for_storage(hoisted.run, *hoisted.abstract_arguments)
-            else:  # `_jitted` will find its code in JAX's caches.
-                path, compile_code = None, self._jitted.lower(*hoisted.abstract_arguments).compile
+                compile_code = lower_for_storage(hoisted.run, *arguments)
+            if not compile_code:  # `_jitted` will find its code in JAX's caches.
+                path, compile_code = None, self._jitted.lower(*arguments).compile
         self.interface = interface
 
         def compile_and_store() -> None:

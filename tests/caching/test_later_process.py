@@ -65,19 +65,31 @@ def assert_right(source, inputs=INPUTS):
     assert_close(actual, run_onnxruntime(source, INPUTS)["y"])
 
 
-def test_a_second_process_neither_traces_nor_compiles(tmp_path):
-    onnx.save(network(), tmp_path / "m.onnx")
-    np.savez(tmp_path / "x.npz", **INPUTS)
+def two_processes(folder, source, inputs):
+    """For each, how often it traced, lowered or compiled, and its result."""
+    onnx.save(source, folder / "m.onnx")
+    np.savez(folder / "x.npz", **inputs)
 
     def run(hash_seed):
-        changes = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "PYTHONHASHSEED": hash_seed}
+        changes = {"JAX_COMPILATION_CACHE_DIR": str(folder), "PYTHONHASHSEED": hash_seed}
         command = [sys.executable, "-c", COUNTING_TRACES]
-        return json.loads(subprocess.check_output(command, cwd=tmp_path, env=os.environ | changes))
+        return json.loads(subprocess.check_output(command, cwd=folder, env=os.environ | changes))
 
-    (first_count, first), (second_count, second) = run("1"), run("2")
+    return run("1"), run("2")
+
+
+def test_a_second_process_neither_traces_nor_compiles(tmp_path):
+    (first_count, first), (second_count, second) = two_processes(tmp_path, network(), INPUTS)
     assert first_count > 0
     assert second_count == 0
     assert second == first
+
+
+@pytest.mark.slow
+def test_code_that_calls_lapack_runs_in_a_second_process(tmp_path):
+    inputs = {"x": np.diag(np.float32([1, 2, 3, 4]))}
+    source = make_model([make_node("Det", ["x"], ["y"])], inputs)
+    assert [y for _, y in two_processes(tmp_path, source, inputs)] == [24, 24]
 
 
 @pytest.mark.parametrize("in_xla", [False, True])
