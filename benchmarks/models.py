@@ -1,8 +1,9 @@
 """Whole models under force_fp16, with NumPy arrays in and out."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -68,12 +69,14 @@ def fusion() -> Iterator[Row]:
         yield row(f"{title}, fused", fused, "unfused", unfused)
 
 
+def slopes_of(model: npu.Model) -> Callable[..., Any]:
+    return jax.grad(lambda params, x: sum(y.mean() for y in model.apply(params, x).values()))
+
+
 def gradient() -> Iterator[Row]:
     network, inputs = light("resnet50", 8)
     model = npu.load(network)
-    slopes = jax.jit(
-        jax.grad(lambda params, x: sum(y.mean() for y in model.apply(params, x).values()))
-    )
+    slopes = jax.jit(slopes_of(model))
     backward, forward = medians(
         lambda: jax.device_get(slopes(model.params, inputs)), partial(model, inputs)
     )

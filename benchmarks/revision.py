@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,12 +14,15 @@ from benchmarks.models import networks
 from benchmarks.processes import ROOT, Cost, child, environment_for, megabytes, saved
 from benchmarks.timing import Row, duration, print_table
 
+ROUNDS = 3
+
 
 def waits(commit: str, old: Path) -> Iterator[Row]:
-    """What a user waits for. Each side has a fresh process."""
+    """What a user waits for. The sides take turns, each time in a fresh process."""
 
     def line(title: str, measure: Callable[..., Cost]) -> Row:
-        ours, theirs = measure(tree=ROOT), measure(tree=old)
+        rounds = [(measure(tree=ROOT), measure(tree=old)) for _ in range(ROUNDS)]
+        ours, theirs = (Cost(*map(statistics.median, zip(*side))) for side in zip(*rounds))
         return {
             "Work": title,
             "CPU time": duration(ours.cpu_seconds),
@@ -39,7 +43,7 @@ def waits(commit: str, old: Path) -> Iterator[Row]:
             yield line(f"First result, {title}", partial(child, "first_result", *files))
             if title.startswith(("ResNet", "MiniLM")):
                 yield line(f"`compare`, {title}", partial(child, "accuracy", "compare", *files))
-            if title.startswith("ResNet"):
+            if not title.startswith("YuNet"):
                 yield line(f"A second process, {title}", partial(second_process, *files))
     if path := os.environ.get("NPU_EMU_DISTILGPT2"):
         task = partial(child, "new_length", path, Path(path).with_suffix(".npz"))

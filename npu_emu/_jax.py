@@ -171,6 +171,29 @@ ad.primitive_jvps[_AFTER] = _after_jvp
 batching.primitive_batchers[_AFTER] = _after_batch
 
 
+def materialised(x: Array) -> Array:
+    """`x`, written to memory. XLA would compute a small array again for each element that reads it.
+
+    Its tangent is not held back.
+    """
+    return _MATERIALISED.bind(x)
+
+
+def _by_gather(x: Array) -> Array:
+    """XLA holds a gather to be costly, and so never repeats one."""
+    places = jnp.arange(x.size, dtype=jnp.int32)
+    found = x.reshape(-1).at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return found.reshape(x.shape)
+
+
+_MATERIALISED = Primitive("materialised")
+_MATERIALISED.def_impl(lambda x: x)
+_MATERIALISED.def_abstract_eval(lambda x: x)
+mlir.register_lowering(_MATERIALISED, mlir.lower_fun(_by_gather, multiple_results=False))
+ad.defjvp(_MATERIALISED, lambda tangent, x: tangent)
+batching.defvectorized(_MATERIALISED)
+
+
 class LinearFunction(NamedTuple):
     """`apply(x, *parameters)` is linear in x, and gives an array of `shape` in x's dtype."""
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu._jax import after
+from npu_emu._jax import after, materialised
 from npu_emu.errors import NpuEmuError
 from npu_emu.graph import Control, Graph, If, Node, Scan, While
 from npu_emu.graph.walk import Env, Visit, bind_arrays, run_graph, walk
@@ -21,6 +21,7 @@ from npu_emu.numerics import REFERENCE, Numerics
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors, zeros
+from npu_emu.ops.nn.batch_norm import BNInference
 from npu_emu.runtime.barriers import barrier_nodes
 
 _LARGE_WEIGHT = 1 << 17
@@ -151,12 +152,20 @@ class JustInTimeExecutor(TracingExecutor):
 
     XLA would do that for all of them first, into fresh memory whose page faults take longer than
     the products. So each large weight waits for the product before its own, and memory is reused.
+    A batch norm's scale and shift are stored, or XLA would fold and round them for every pixel.
     """
 
     def __init__(self, graph: Graph, numerics: Numerics) -> None:
         super().__init__(graph, numerics)
         self._large = {value.name for value in graph.weights if value.desc.size >= _LARGE_WEIGHT}
         self._anchor: Array | None = None
+        self._per_channel = {
+            value.name
+            for node in graph.nodes
+            if isinstance(node.op, BNInference)
+            for value in node.reads
+            if value.is_weight and value.desc.size
+        }
 
     def apply(self, op: Op, node: Node, inputs: Tensors) -> Sequence[Tensor]:
         if node.is_weight and (anchor := self._anchor) is not None:
@@ -167,4 +176,7 @@ class JustInTimeExecutor(TracingExecutor):
         outputs = super().apply(op, node, inputs)
         if op.unit == "cube" and is_float(outputs[0].desc.dtype) and outputs[0].desc.size:
             self._anchor = outputs[0].data
-        return outputs
+        return [
+            Tensor(materialised(y.data), y.desc) if value.name in self._per_channel else y
+            for value, y in zip(node.results, outputs)
+        ]

@@ -125,6 +125,13 @@ def test_an_input_may_lie_on_another_device(restart):
     assert_right(network(), INPUTS | {"x": jax.device_put(INPUTS["x"], jax.devices("cpu")[1])})
 
 
+def test_stored_code_takes_a_weakly_typed_input(restart):
+    source = make_model([make_node("Neg", ["x"], ["y"])], {"x": normal(3)})
+    for _ in range(2):
+        restart()
+        assert npu.load(source)(jax.numpy.full(3, 2.0))["y"].tolist() == [-2] * 3
+
+
 def test_code_that_jax_has_cached_is_stored_whole(restart, folder):
     """Code from JAX's own cache would be serialised without its kernels."""
     for _ in range(2):

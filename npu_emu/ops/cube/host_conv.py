@@ -26,14 +26,9 @@ def filter_taps(data: Array, desc: TensorDesc) -> Array:
         places = np.arange(data.size, dtype=np.int32).reshape(data.shape)
         wanted = _arranged(places, desc, f"{spatial_letters(desc)}CN").reshape(shape)
         return data.reshape(-1).at[wanted].get(unique_indices=True, mode="promise_in_bounds")
-    if math.prod(shape[:-2]) == 1:
-        # XLA folds the transpose of a matrix into the product, where weights are not prepared.
-        return (
-            _arranged(data, desc, f"NC{spatial_letters(desc)}")
-            .reshape(shape[:-3:-1])
-            .T.reshape(shape)
-        )
-    return _arranged(data, desc, f"{spatial_letters(desc)}CN").reshape(shape)
+    # XLA folds the transpose of a matrix into a product, where weights are not prepared.
+    rows = _arranged(data, desc, f"N{spatial_letters(desc)}C")
+    return rows.reshape(shape[-1], math.prod(shape[:-1])).T.reshape(shape)
 
 
 def _arranged(data: Any, desc: TensorDesc, letters: str) -> Any:
@@ -66,6 +61,10 @@ def convolve(
             for channel in range(x.shape[-1])
         ]
         return lax.optimization_barrier(_weighted_sum(planes, taps))
+    if groups == 1 and positions <= _MOST_UNROLLED_TAPS and 2 * math.prod(shape[:-1]) <= shape[-1]:
+        # With so few pixels, img2col moves less than it takes to rearrange the filter.
+        patches = jnp.concatenate([seen for _, seen in window.taps(window.pad(x, axes), axes)], -1)
+        return _pointwise(patches, taps.reshape(-1, shape[-1]), 1, precision).reshape(shape)
     spatial = "DHW"[-len(axes) :]
     return lax.conv_general_dilated(
         x,

@@ -153,7 +153,9 @@ class SampleGrid:
 
     def at(self, step: Array) -> tuple[Array, Array]:
         visits = step * self.per_step + jnp.arange(self.per_step, dtype=jnp.int32)
-        rows, weights = corners(self.plane, *self.points(visits), "clamp")
+        # Without the barrier, XLA works out each point again for every row and every weight.
+        y, x = jax.lax.optimization_barrier(self.points(visits))
+        rows, weights = corners(self.plane, y, x, "clamp")
         rows = jnp.where((visits < self.total)[None, :, None], rows, NOTHING)
         return rows.reshape(-1, self.bins), weights.reshape(-1, self.bins)
 

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -54,6 +55,34 @@ def test_conv2d_on_device_layouts(channels, kernel, strides, pads, dilations, c0
     assert (y.desc.format.name, y.desc.c0) == ("NC1HWC0", c0)
     assert_zero_padding(y)
     assert_close(unpack(y), looped(x, w, bias, strides, pads, dilations, groups).astype(x.dtype))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides", "pads", "dilations"),
+    [
+        ((3, 3), (1, 1), (1, 1, 1, 1), (1, 1)),
+        ((2, 3), (2, 1), (0, 2, 1, 0), (1, 2)),
+        ((1, 4), (1, 3), (0, 0, 2, 2), (1, 1)),
+    ],
+)
+def test_few_pixels_and_a_large_filter_make_one_product(kernel, strides, pads, dilations):
+    x, w, bias = normal(2, 18, 4, 5), normal(83, 18, *kernel), normal(83)
+    op = ops.Conv2D((1, 1, *strides), pads, (1, 1, *dilations))
+
+    def ours(x, w):
+        return unpack(op(x, w, bias))
+
+    def exact(x, w):
+        return looped(x, w, bias, strides, pads, dilations, 1)
+
+    assert "conv_general_dilated" not in str(jax.make_jaxpr(ours)(x, w))
+    y, pull_back = jax.vjp(ours, x, w)
+    assert_close(y, exact(x, w).astype(np.float32))
+    dy, along_x, along_w = (normal(*a.shape, seed=1) for a in (y, x, w))
+    changes = exact(along_x, w) - exact(0 * x, w), exact(x, along_w) - exact(x, 0 * w)
+    for gradient, direction, change in zip(pull_back(dy), (along_x, along_w), changes):
+        terms = np.float64(gradient) * direction
+        assert abs(terms.sum() - (dy * change).sum()) < 1e-6 * np.abs(terms).sum()
 
 
 @pytest.mark.parametrize("groups", [1, 2, 20])
