@@ -16,6 +16,7 @@ from npu_emu.ops.cube.operands import host_matmul
 
 _MOST_UNROLLED_TAPS = 49
 _MOST_UNROLLED_PRODUCTS = 36
+_LARGE_FILTER = 2**17
 
 
 def filter_taps(data: Array, desc: TensorDesc) -> Array:
@@ -61,7 +62,8 @@ def convolve(
             for channel in range(x.shape[-1])
         ]
         return lax.optimization_barrier(_weighted_sum(planes, taps))
-    if groups == 1 and positions <= _MOST_UNROLLED_TAPS and 2 * math.prod(shape[:-1]) <= shape[-1]:
+    has_few_pixels = taps.size >= _LARGE_FILTER and 2 * math.prod(shape[:-1]) <= shape[-1]
+    if groups == 1 and positions <= _MOST_UNROLLED_TAPS and has_few_pixels:
         # With so few pixels, img2col moves less than it takes to rearrange the filter.
         patches = jnp.concatenate([seen for _, seen in window.taps(window.pad(x, axes), axes)], -1)
         return _pointwise(patches, taps.reshape(-1, shape[-1]), 1, precision).reshape(shape)

@@ -66,7 +66,7 @@ def test_conv2d_on_device_layouts(channels, kernel, strides, pads, dilations, c0
     ],
 )
 def test_few_pixels_and_a_large_filter_make_one_product(kernel, strides, pads, dilations):
-    x, w, bias = normal(2, 18, 4, 5), normal(83, 18, *kernel), normal(83)
+    x, w, bias = normal(2, 18, 4, 5), normal(1829, 18, *kernel), normal(1829)
     op = ops.Conv2D((1, 1, *strides), pads, (1, 1, *dilations))
 
     def ours(x, w):
