@@ -22,6 +22,7 @@ CPU_OPTIONS: Options = {
     # jax 0.10 would remove optimization barriers before it fuses.
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
+TRACES_KEPT = 2048
 
 
 def accepted_options(options: Options) -> Options:
@@ -48,12 +49,27 @@ def outermost_jit(function: Callable[..., Any], static_argnums: tuple[int, ...] 
 
 
 def tuned_jit(function: Function, static_argnums: tuple[int, ...] = ()) -> Function:
-    """`outermost_jit` where that is allowed, and a plain `jax.jit` elsewhere."""
-    plain = jax.jit(function, static_argnums=static_argnums)
-    outermost = functools.cache(lambda: outermost_jit(function, static_argnums))
+    """`outermost_jit` where that is allowed, and a plain `jax.jit` elsewhere.
+
+    JAX keeps every trace of a function, and its code, for as long as the function lives. So it is
+    given a stand-in, which is replaced after `TRACES_KEPT` traces.
+    """
+    traces = 0
+
+    @functools.lru_cache(maxsize=1)
+    def jits(generation: int) -> tuple[Any, Callable[[], Any]]:
+        @functools.wraps(function)
+        def stand_in(*arguments: Any) -> Any:
+            nonlocal traces
+            traces += 1
+            return function(*arguments)
+
+        outermost = functools.cache(lambda: outermost_jit(stand_in, static_argnums))
+        return jax.jit(stand_in, static_argnums=static_argnums), outermost
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
+        plain, outermost = jits(traces // TRACES_KEPT)
         return (outermost() if _is_outermost() else plain)(*arguments)
 
     return cast(Function, call)
