@@ -14,6 +14,7 @@ from benchmarks import (
     conversion,
     estimates,
     floor,
+    lengths,
     models,
     operators,
     processes,
@@ -44,6 +45,7 @@ SECTIONS = {
     "blocked": blocked.blocked_kernels,
     "blocked_rois": blocked_rois.rois,
     "memory": processes.memory,
+    "lengths": lengths.decoding,
     "scaling": scaling.growth,
 }
 
