@@ -51,35 +51,38 @@ def _read_source() -> str | None:
     return found.hexdigest()
 
 
-def _spelled(value: Any) -> Any:
+def _spelled(arguments: tuple[Any, ...]) -> Any:
     """Nested lists of plain values, whose repr has no address and no order of chance in it."""
-    cls = type(value)
-    if cls in _SPELT_BY_REPR or isinstance(value, np.dtype):
-        return value
-    if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
-        return [value.dtype, value.shape, value.tobytes()]
-    if cls is tuple:
-        return tuple(map(_spelled, value))
-    if cls is frozenset:
-        return sorted(repr(_spelled(item)) for item in value)
+    ignored_in = cache(_ignored_attributes)  # Only for this call: a class may be patched later.
+
+    def spell(value: Any) -> Any:
+        cls: type = type(value)
+        if cls in _SPELT_BY_REPR or isinstance(value, np.dtype):
+            return value
+        if cls is tuple:
+            return tuple(map(spell, value))
+        if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
+            return [value.dtype, value.shape, value.tobytes()]
+        if cls is frozenset:
+            return sorted(repr(spell(item)) for item in value)
+        ignored = ignored_in(cls)
+        if isinstance(value, Enum):
+            return [cls, value.name]
+        if isinstance(value, tuple):
+            return [cls, *map(spell, value)]
+        state = vars(value)
+        return [cls, *((name, spell(state[name])) for name in sorted(state.keys() - ignored))]
+
+    return spell(arguments)
+
+
+def _ignored_attributes(cls: type) -> set[str]:
+    """Those that equality leaves out. It raises `Foreign` for a class that is not ours."""
     if not _is_ours(cls):
         raise Foreign
-    if isinstance(value, Enum):
-        return [cls, value.name]
-    if isinstance(value, tuple):
-        return [cls, *map(_spelled, value)]
-    return [cls, *((name, _spelled(x)) for name, x in _compared_attributes(value))]
-
-
-def _compared_attributes(instance: Any) -> list[tuple[str, Any]]:
-    cls: Any = type(instance)
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    ignored = {field.name for field in fields if not field.compare}
-    return [
-        (name, value)
-        for name, value in sorted(vars(instance).items())
-        if name not in ignored and not isinstance(getattr(cls, name, None), cached_property)
-    ]
+    cached = {name for name in dir(cls) if isinstance(getattr(cls, name, None), cached_property)}
+    return cached | {field.name for field in fields if not field.compare}
 
 
 def _is_ours(cls: type) -> bool:
