@@ -13,8 +13,8 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor
 from npu_emu.numerics import Numerics
 from npu_emu.ops.attention import cache
-from npu_emu.ops.attention.base import FLOATS, QKV
 from npu_emu.ops.attention.inference_base import InferenceAttention
+from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.problem import Scoring
 from npu_emu.ops.attention.sequences import Fault, Sequences
 from npu_emu.ops.attention.settings import Given, Names, Settings, require_integers
@@ -30,6 +30,7 @@ from npu_emu.ops.attention.shapes import (
     split_heads,
     split_shape,
 )
+from npu_emu.ops.attention.validation import FLOATS
 
 _LENGTHS = "actual_seq_lengths"
 _ANTIQUANT = ("antiquant_scale", "antiquant_offset")

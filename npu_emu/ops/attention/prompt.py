@@ -11,8 +11,8 @@ from npu_emu.errors import blame, require
 from npu_emu.layout import Tensor
 from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import FLOAT16
-from npu_emu.ops.attention.base import QKV
 from npu_emu.ops.attention.inference_base import InferenceAttention
+from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.problem import Scoring
 from npu_emu.ops.attention.settings import Given, Names, Settings, require_integers
 from npu_emu.ops.attention.shapes import Shape, Sizes

@@ -12,9 +12,9 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import Numerics
-from npu_emu.ops.attention.base import QKV
 from npu_emu.ops.attention.forward import Running
 from npu_emu.ops.attention.online import ForwardAttention
+from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.problem import Problem
 from npu_emu.ops.attention.score_base import STATISTIC_AXES, ScoreAttention, stored_statistic
 from npu_emu.ops.attention.score_grad import FlashAttentionScoreGrad

@@ -7,8 +7,8 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.backward import gradients
-from npu_emu.ops.attention.base import QKV
 from npu_emu.ops.attention.forward import Running
+from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.score_base import (
     REPEATS,
     STATISTIC_AXES,
