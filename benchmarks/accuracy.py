@@ -1,10 +1,9 @@
 """What `compare` costs on a data set, and `suggest_keep_dtype` against `compare`."""
 
-import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
+from benchmarks.models import export_at
 from benchmarks.processes import child, megabytes
 from benchmarks.timing import Row, duration, row
 from tests.support.data import data_path
@@ -30,11 +29,8 @@ def data_set() -> Iterator[Row]:
 
 
 def search() -> Iterator[Row]:
-    """NPU_EMU_FLAN_T5 names an export of flan-t5-small, with its input beside it as .npz."""
-    if "NPU_EMU_FLAN_T5" not in os.environ:
-        print("The search is left out: NPU_EMU_FLAN_T5 is not set", file=sys.stderr)
+    if not (model := export_at("NPU_EMU_FLAN_T5")):
         return
-    model = Path(os.environ["NPU_EMU_FLAN_T5"])
     searching, comparing = (
         child("accuracy", function, model, model.with_suffix(".npz")).seconds
         for function in ("suggest_keep_dtype", "compare")

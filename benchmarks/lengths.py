@@ -1,15 +1,13 @@
 """What a process holds after a decoder has seen ever more lengths."""
 
-import os
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import onnx
 import psutil
 
 import npu_emu as npu
+from benchmarks.models import export_at
 from benchmarks.processes import megabytes
 from benchmarks.timing import Row, session
 
@@ -18,10 +16,8 @@ _REPORTED = (100, 250, 500, 750, 1000)
 
 def decoding() -> Iterator[Row]:
     """Seeded tokens in float32. Both sides take onnxruntime's cache, so errors do not add up."""
-    if "NPU_EMU_DISTILGPT2" not in os.environ:
-        print("The lengths are left out: NPU_EMU_DISTILGPT2 is not set", file=sys.stderr)
+    if not (path := export_at("NPU_EMU_DISTILGPT2")):
         return
-    path = Path(os.environ["NPU_EMU_DISTILGPT2"])
     ours, peer = npu.load(path, precision="reference"), session(onnx.load(path))
     cache = {name: x for name, x in np.load(path.with_suffix(".npz")).items() if "past" in name}
     tokens, process, worst = np.random.default_rng(0), psutil.Process(), 0.0

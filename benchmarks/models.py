@@ -1,8 +1,10 @@
 """Whole models under force_fp16, with NumPy arrays in and out."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,6 +22,14 @@ Network = tuple[onnx.ModelProto, dict[str, np.ndarray]]
 def light(name: str, batch: int = 1) -> Network:
     network = light_network(name, batch)
     return network, image_input(network)
+
+
+def export_at(variable: str) -> Path | None:
+    """The exported model that an environment variable names. Its input lies beside it as .npz."""
+    if path := os.environ.get(variable):
+        return Path(path)
+    print(f"A model is left out: {variable} is not set", file=sys.stderr)
+    return None
 
 
 def networks() -> Iterator[tuple[str, Network]]:

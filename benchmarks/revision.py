@@ -1,7 +1,6 @@
 """python -m benchmarks.revision COMMIT sets this tree's CPU times against those of a commit."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.models import networks
+from benchmarks.models import export_at, networks
 from benchmarks.processes import ROOT, Cost, child, environment_for, megabytes, saved
 from benchmarks.timing import Row, duration, print_table
 
@@ -45,11 +44,9 @@ def waits(commit: str, old: Path) -> Iterator[Row]:
                 yield line(f"`compare`, {title}", partial(child, "accuracy", "compare", *files))
             if not title.startswith("YuNet"):
                 yield line(f"A second process, {title}", partial(second_process, *files))
-    if path := os.environ.get("NPU_EMU_DISTILGPT2"):
-        task = partial(child, "new_length", path, Path(path).with_suffix(".npz"))
+    if path := export_at("NPU_EMU_DISTILGPT2"):
+        task = partial(child, "new_length", path, path.with_suffix(".npz"))
         yield line("A token at a new length, distilgpt2", task)
-    else:
-        print("A new length is left out: NPU_EMU_DISTILGPT2 is not set", file=sys.stderr)
 
 
 def calls(commit: str, old: Path) -> Iterator[Row]:
