@@ -7,11 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax import Array
-from jax.extend.core import (
-    JaxprEqn,
-    Literal,
-    jaxprs_in_params,
-)
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 from npu_emu._jax.primitives import LINEAR_MAP
 

@@ -7,9 +7,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
-from jax.extend.core import (
-    get_opaque_trace_state,
-)
+from jax.extend.core import get_opaque_trace_state
 from jax.sharding import Mesh
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,7 +23,7 @@ CPU_OPTIONS: Options = {
 TRACES_KEPT = 2048
 
 
-def accepted_options(options: Options) -> Options:
+def accepted_options(options: Options) -> dict[str, Any]:
     """Those of `options` that this XLA takes. It treats any other as an error."""
     return dict(_accepted(tuple(options.items())))
 
@@ -44,7 +42,7 @@ def _accepted(options: tuple[tuple[str, Any], ...]) -> tuple[tuple[str, Any], ..
 
 def outermost_jit(function: Callable[..., Any], static_argnums: tuple[int, ...] = ()) -> Any:
     """`jax.jit` with `CPU_OPTIONS`, which JAX allows only outside every transformation."""
-    options = dict(accepted_options(CPU_OPTIONS)) if jax.default_backend() == "cpu" else None
+    options = accepted_options(CPU_OPTIONS) if jax.default_backend() == "cpu" else None
     return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
 
 

@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import (
-    Primitive,
-)
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 

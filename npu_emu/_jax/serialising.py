@@ -13,12 +13,7 @@ import jaxlib
 import numpy as np
 from jax._src.config import persistent_cache_min_compile_time_secs
 from jax.experimental import serialize_executable
-from jax.extend.core import (
-    JaxprEqn,
-    Var,
-    new_jaxpr_eqn,
-    no_effects,
-)
+from jax.extend.core import JaxprEqn, Var, new_jaxpr_eqn, no_effects
 from jaxlib import xla_client
 
 from npu_emu._jax.jaxprs import Equation

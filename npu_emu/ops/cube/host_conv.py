@@ -62,8 +62,9 @@ def convolve(
             for channel in range(x.shape[-1])
         ]
         return lax.optimization_barrier(_weighted_sum(planes, taps))
-    has_few_pixels = taps.size >= _LARGE_FILTER and 2 * math.prod(shape[:-1]) <= shape[-1]
-    if groups == 1 and positions <= _MOST_UNROLLED_TAPS and has_few_pixels:
+    has_few_pixels = 2 * math.prod(shape[:-1]) <= shape[-1]
+    has_large_filter = taps.size >= _LARGE_FILTER
+    if groups == 1 and positions <= _MOST_UNROLLED_TAPS and has_few_pixels and has_large_filter:
         # With so few pixels, img2col moves less than it takes to rearrange the filter.
         patches = jnp.concatenate([seen for _, seen in window.taps(window.pad(x, axes), axes)], -1)
         return _pointwise(patches, taps.reshape(-1, shape[-1]), 1, precision).reshape(shape)
