@@ -1,10 +1,9 @@
 """The Ascend chips, under the names that ATC's --soc_version takes."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Literal
 
-from npu_emu.errors import NpuEmuWarning, unknown
+from npu_emu.errors import unknown, warn
 
 KIB = 1024
 UB_BLOCK_BYTES = 32
@@ -78,10 +77,8 @@ def find_chip(soc: str | Chip) -> Chip:
     if chip is None:
         raise unknown("chip", soc, CHIPS)
     if chip.name == "Ascend910B":
-        warnings.warn(
+        warn(
             "Ascend910B with no digit is a first-generation 910; "
-            'the chips known as "910B" are Ascend910B1 to Ascend910B4',
-            NpuEmuWarning,
-            stacklevel=2,
+            'the chips known as "910B" are Ascend910B1 to Ascend910B4'
         )
     return chip

@@ -1,8 +1,12 @@
 """The errors and warnings that bad input causes."""
 
 import difflib
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+_muted = ContextVar("muted", default=False)
 
 
 class NpuEmuError(Exception):
@@ -15,6 +19,22 @@ class NoKernel(NpuEmuError):
 
 class NpuEmuWarning(UserWarning):
     """This warning says that ATC or a device would behave differently. The emulation goes on."""
+
+
+def warn(message: str) -> None:
+    """Only for what cannot hide a wrong result. Anything else is done right, or refused."""
+    if not _muted.get():
+        warnings.warn(message, NpuEmuWarning, stacklevel=2)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drop this thread's warnings. The filters of `warnings` belong to the whole process."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def require(condition: object, message: str) -> None:

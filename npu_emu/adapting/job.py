@@ -1,6 +1,5 @@
 """One run of `adapt`: rewrite, prove, tune, check, and only then write."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -30,7 +29,7 @@ from npu_emu.arguments import as_tolerance
 from npu_emu.atc.shape_flags import Shape
 from npu_emu.checks.accuracy.experiment import Experiment
 from npu_emu.checks.convertible import ConversionReport, check_conversion
-from npu_emu.errors import NoKernel, NpuEmuError, NpuEmuWarning, require
+from npu_emu.errors import NoKernel, NpuEmuError, muted, require
 from npu_emu.files.datasets import Dataset
 from npu_emu.frontend.reading import UnsupportedNodes
 from npu_emu.numerics import Numerics
@@ -169,8 +168,7 @@ class Job:
 
     def _load_quietly(self, model: ModelLike) -> Model:
         """What ATC would say of the original is no news, and `load` says it of the new model."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NpuEmuWarning)
+        with muted():
             return self.load_whole(model)
 
 

@@ -3,7 +3,6 @@
 The ranges are from CANN 9's guide, and most refusals from the operator library of 2022.
 """
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from npu_emu.atc.aipp_file import (
     AippBlock,
 )
 from npu_emu.chips import Chip
-from npu_emu.errors import NpuEmuWarning, blame, require_known
+from npu_emu.errors import blame, require_known, warn
 
 _NEWER_GENERATIONS = ("310B", "910B")
 _AXES = {"h": ("height", "top", "bottom"), "w": ("width", "left", "right")}
@@ -82,7 +81,7 @@ def check_block(block: AippBlock) -> None:
             block.require(low <= value <= high, name, f"{name} is {value:g}, not {low} to {high}")
     block.require(block["src_image_size_w"] != 1, "src_image_size_w", "the least width is 2")
     for name, message in _doubts(block):
-        warnings.warn(f"{block.place(name)}: {message}", NpuEmuWarning, stacklevel=2)
+        warn(f"{block.place(name)}: {message}")
 
 
 def colour_matrix(block: AippBlock) -> colour.Matrix | None:

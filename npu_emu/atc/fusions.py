@@ -1,12 +1,11 @@
 """ATC's fusion passes by name, and the switches that turn them off."""
 
 import json
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require, require_known, unknown
+from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown, warn
 from npu_emu.storage import PathLike, read_text
 
 Section = Literal["GraphFusion", "UBFusion"]
@@ -92,9 +91,9 @@ def enabled_passes(
         if name == "ALL":
             names = {each for each in ALL_PASSES if section in (None, PASSES[each].section)}
         elif name not in PASSES:
-            _warn(f"{unknown('fusion pass', name, PASSES)} It is not modelled, if ATC has it")
+            warn(f"{unknown('fusion pass', name, PASSES)} It is not modelled, if ATC has it")
         elif name in UNSWITCHABLE and not is_on:
-            _warn(f"{name} cannot be switched off here")
+            warn(f"{name} cannot be switched off here")
         enabled = enabled | (names & ALL_PASSES) if is_on else enabled - names
     return frozenset(enabled | UNSWITCHABLE)
 
@@ -150,7 +149,3 @@ def _consistent(switches: Iterable[Switch]) -> list[Switch]:
     for section, name, is_on in switches:
         require(states.setdefault((section, name), is_on) == is_on, f"{name} is both on and off")
     return [(*key, is_on) for key, is_on in states.items()]
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, NpuEmuWarning, stacklevel=4)

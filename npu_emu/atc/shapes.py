@@ -4,14 +4,13 @@ Flags that cannot bind the shapes are refused. Those that can, but break a rule 
 """
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from npu_emu.arguments import require_type
 from npu_emu.atc.shape_flags import ANY_SIZE, Extents, Shape, parse_gears, parse_input_shape
 from npu_emu.chips import Chip
-from npu_emu.errors import NpuEmuWarning, require, require_known
+from npu_emu.errors import require, require_known, warn
 
 FileShape = Sequence[int | str | None] | None
 """A shape as an ONNX file declares it, if it does."""
@@ -151,4 +150,4 @@ def _spelt(shapes: Mapping[str, tuple[int, ...]]) -> str:
 
 
 def _atc_refuses(cause: str) -> None:
-    warnings.warn(f"ATC would refuse these flags: {cause}", NpuEmuWarning, stacklevel=2)
+    warn(f"ATC would refuse these flags: {cause}")

@@ -3,12 +3,11 @@
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable
 
 from npu_emu.atc import shape_flags
 from npu_emu.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS, OPTION_FILE_FLAGS
-from npu_emu.errors import NpuEmuWarning, require
+from npu_emu.errors import require, warn
 from npu_emu.storage import expand_home
 
 _EMULATE_NO_MODEL = ("check", "demo", "verify")
@@ -46,7 +45,7 @@ def normalise_arguments(arguments: Iterable[str]) -> list[str]:
                 f"--framework={value} is not ONNX (5); convert the model to ONNX first",
             )
             if reason:
-                warnings.warn(f"--{name} {reason}", NpuEmuWarning, stacklevel=1)
+                warn(f"--{name} {reason}")
     return kept
 
 
@@ -84,4 +83,4 @@ def parse_shape(flag: str, text: str) -> list[int]:
 
 def ignore_output(output: str | None) -> None:
     if output is not None:
-        warnings.warn("--output has no effect on this command", NpuEmuWarning, stacklevel=1)
+        warn("--output has no effect on this command")

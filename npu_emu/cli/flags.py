@@ -1,7 +1,6 @@
 """The flags that several commands share, and what they stand for."""
 
 import sys
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,7 +12,7 @@ from npu_emu.chips import DEFAULT_SOC
 from npu_emu.cli import compile_cache
 from npu_emu.cli.fusion_flags import FusionFlags
 from npu_emu.cli.plugins import run_plugin
-from npu_emu.errors import NpuEmuWarning, blame, require
+from npu_emu.errors import blame, require, warn
 from npu_emu.reporting.reports import Report, print_blocks
 from npu_emu.storage import read_json, read_text, write_json
 
@@ -170,7 +169,7 @@ class ModelFlags:
 
         if self.insert_op_conf and holds_only_preprocessed(self.input):
             message = "--insert_op_conf is left out: float inputs must already be preprocessed"
-            warnings.warn(message, NpuEmuWarning, stacklevel=1)
+            warn(message)
             return None
         return self.insert_op_conf
 
@@ -187,7 +186,7 @@ class ModelFlags:
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in sample.items())
         message = f"no --input is given, so the inputs are random (seed {self.seed}): {shapes}"
         if not shapes_suffice or any(d.shape != sample[d.name].shape for d in declared):
-            warnings.warn(message, NpuEmuWarning, stacklevel=1)
+            warn(message)
         return [sample]
 
     def sample(self, model: "Model", shapes_suffice: bool = False) -> "Sample":
@@ -204,7 +203,7 @@ def _check_output_type(text: str, out_nodes: list[str]) -> None:
         elif name and name not in out_nodes:
             cause = f"{name} is not in --out_nodes"
         if cause:
-            warnings.warn(f"ATC would refuse --output_type: {cause}", NpuEmuWarning, stacklevel=1)
+            warn(f"ATC would refuse --output_type: {cause}")
 
 
 def _output_dtype(text: str) -> str | dict[str, str]:

@@ -1,6 +1,5 @@
 """The flags that choose fusions and the kernels' implementation modes."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from cyclopts import Group, Parameter
 from npu_emu.atc import fusions
 from npu_emu.atc.flags import split_entries
 from npu_emu.atc.implementation_modes import modes_of_flags, read_modes_file
-from npu_emu.errors import NpuEmuWarning, blame
+from npu_emu.errors import blame, warn
 
 
 @Parameter(name="*", group=Group.create_ordered("Fusion"))
@@ -38,7 +37,7 @@ class FusionFlags:
         ):
             return False
         if self.oo_level not in (None, "O1", "O3"):
-            _warn(f"ATC would refuse --oo_level={self.oo_level}, which is taken as O3")
+            warn(f"ATC would refuse --oo_level={self.oo_level}, which is taken as O3")
         enabled = fusions.UNSWITCHABLE if self.oo_level == "O1" else fusions.ALL_PASSES
         if self.fusion_switch_file:
             from_file = fusions.read_switch_file(self.fusion_switch_file)
@@ -52,17 +51,13 @@ class FusionFlags:
         op_types = (self.optypelist_for_implmode or "").replace(",", " ").split()
         if self.op_precision_mode:
             if self.op_select_implmode or op_types:
-                _warn("--op_precision_mode silences --op_select_implmode, as it does in ATC")
+                warn("--op_precision_mode silences --op_select_implmode, as it does in ATC")
             return read_modes_file(self.op_precision_mode)
         if not self.op_select_implmode:
             if op_types:
-                _warn("--optypelist_for_implmode has no effect without --op_select_implmode")
+                warn("--optypelist_for_implmode has no effect without --op_select_implmode")
             return {}
         modes = modes_of_flags(self.op_select_implmode, op_types)
         if not modes:
-            _warn("--op_select_implmode has no effect here without --optypelist_for_implmode")
+            warn("--op_select_implmode has no effect here without --optypelist_for_implmode")
         return modes
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, NpuEmuWarning, stacklevel=1)

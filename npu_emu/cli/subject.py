@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import re
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from cyclopts import Group, Parameter
 
 from npu_emu.cli.flags import ChipFlags, ModelFlags
-from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require, unknown
+from npu_emu.errors import NpuEmuError, blame, require, unknown, warn
 
 if TYPE_CHECKING:
     from npu_emu.layout import Tensor, TensorDesc
@@ -79,7 +78,7 @@ def find_subject(
         message = (
             f"{name} here is not the device's operator of that name, which is {EXPORTED}{name}"
         )
-        warnings.warn(message, NpuEmuWarning, stacklevel=1)
+        warn(message)
     elif name not in classes and name.removeprefix(EXPORTED) in classes:
         name = name.removeprefix(EXPORTED)
     if name not in classes and (Path(name).exists() or not name.isidentifier()):
@@ -104,7 +103,7 @@ def find_subject(
     numerics = chip.numerics("must_keep_origin_dtype")
     for op_type in sorted(numerics.mixlist.op_types - classes.keys()):
         message = str(unknown("op type in the mix list", op_type, classes))
-        warnings.warn(message, NpuEmuWarning, stacklevel=1)
+        warn(message)
     return Subject(op, inputs, numerics)
 
 
@@ -116,7 +115,7 @@ def warn_of_changed_formats(op: "Op", inputs: Any, formats: dict[int, str]) -> N
                 f"operand {at + 1} is {formats[at]}, but {op.op_type} reads {read.format.name}, so "
                 "it is converted to that; name both formats to say so"
             )
-            warnings.warn(message, NpuEmuWarning, stacklevel=1)
+            warn(message)
 
 
 def _build(cls: type["Op"], assignments: list[str]) -> "Op":

@@ -3,7 +3,6 @@
 import math
 import os
 import shlex
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from npu_emu import limits
 from npu_emu.arguments import as_integer
-from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require, require_known, unknown
+from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown, warn
 from npu_emu.files.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES, array_names, read_array, read_raw
 from npu_emu.frontend.image_input import ImageInput
 from npu_emu.layout import TensorDesc
@@ -86,7 +85,7 @@ def read_file_by_name(
         require_known(f"{role} in {path}", names, inputs)
     if others := [repr(name) for name in names if name not in inputs]:
         message = f"{path} also holds {', '.join(others)}, which the model does not take"
-        warnings.warn(message, NpuEmuWarning, stacklevel=1)
+        warn(message)
     return {name: read_array(path, name) for name in known}
 
 
@@ -114,7 +113,7 @@ def read_file_as_input(path: Path, declared: Declared, role: str) -> np.ndarray:
             f"{path} is read as {desc}, going by its size, which data of a wider dtype would also "
             f"have; confirm it with --input_shape {shape}"
         )
-        warnings.warn(message, NpuEmuWarning, stacklevel=1)
+        warn(message)
     return array
 
 

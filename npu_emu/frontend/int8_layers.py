@@ -4,7 +4,6 @@ The file does not say that such a layer subtracts the offset of its data, nor on
 result has its channels. Both facts follow the tensors from node to node while they are parsed.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from npu_emu import ops
-from npu_emu.errors import NpuEmuError, NpuEmuWarning, require
+from npu_emu.errors import NpuEmuError, require, warn
 from npu_emu.frontend.emitter import Emitter, NodeContext
 from npu_emu.graph import Value
 from npu_emu.ops.cube.conv_transpose import Conv3DTranspose
@@ -130,7 +129,7 @@ class Int8Emitter(Emitter):
         meaning = self.context.meanings.get(x.name)
         if not isinstance(meaning, Steps):
             message = f"no AscendQuant feeds {self.context.node}, so its data's offset counts as 0"
-            warnings.warn(message, NpuEmuWarning, stacklevel=2)
+            warn(message)
             return 0
         if meaning.offset is None:
             raise NpuEmuError(f"the offset of its int8 data is unknown: {meaning.obstacle}")

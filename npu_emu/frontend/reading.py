@@ -1,6 +1,5 @@
 """From a normalised model to an `OnnxGraph`, checking all that needs no shapes."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from npu_emu import limits
-from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require, unknown
+from npu_emu.errors import NpuEmuError, blame, require, unknown, warn
 from npu_emu.frontend.expansions import find_expansion
 from npu_emu.frontend.options import FrontendOptions
 from npu_emu.frontend.registry import FIRST_OPSET, find_parser, has_custom_parser
@@ -213,7 +212,7 @@ class _Reader:
 
     def _warn(self, message: str) -> None:
         require(not self.strict, f"{message} (an error because of strict)")
-        warnings.warn(message, NpuEmuWarning, stacklevel=2)
+        warn(message)
 
 
 def _has_body(schema: onnx.defs.OpSchema) -> bool:

@@ -1,6 +1,5 @@
 """Static operands whose dtype ONNX forbids. Only their values matter here, so the node runs."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
-from npu_emu.errors import NpuEmuWarning
+from npu_emu.errors import warn
 from npu_emu.frontend.schema import Parser
 from npu_emu.frontend.source import Formal
 
@@ -52,4 +51,4 @@ def _check(label: str, formal: Formal, dtype: ir.DataType) -> None:
             f"{label} is invalid: its input {formal.name!r} is {found}, but ONNX takes {allowed}. "
             "It runs here, but other tools may refuse the file"
         )
-        warnings.warn(message, NpuEmuWarning, stacklevel=2)
+        warn(message)

@@ -1,12 +1,11 @@
 """The lists that decide which operators the mixed precision modes narrow."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from npu_emu.chips import Chip
-from npu_emu.errors import NpuEmuWarning, require, unknown
+from npu_emu.errors import require, unknown, warn
 
 Colour = Literal["white", "gray", "black"]
 
@@ -67,10 +66,8 @@ def _check_edits(op_type: str, changes: set[tuple[str, str, str]]) -> None:
     )
     require(len(added) < 2, f"the mix list adds {op_type} to both the {' and the '.join(added)}")
     if len(removed) > 1 or removed == (added or ["gray-list"]):
-        warnings.warn(
+        warn(
             f"ATC would refuse the mix list: it removes {op_type} from the "
             f"{' and the '.join(removed)}, but a type may leave only the black or the white list, "
-            "or one list for another",
-            NpuEmuWarning,
-            stacklevel=2,
+            "or one list for another"
         )

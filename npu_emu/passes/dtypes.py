@@ -1,10 +1,9 @@
 """Chooses the dtype of every operand, by the chip, the precision mode and the option files."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
-from npu_emu.errors import NpuEmuWarning, blame
+from npu_emu.errors import blame, warn
 from npu_emu.graph import Graph, Node, Value
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Op
@@ -22,15 +21,13 @@ def assign_dtypes(graph: Graph, target: Target) -> Graph:
         if op.converts:
             if rule:
                 message = f"{rule.place} has no effect on {node.name!r}, which is a conversion"
-                warnings.warn(message, NpuEmuWarning, stacklevel=2)
+                warn(message)
             return op.infer(*(value.desc if value else None for value in arriving))
         numerics = target.numerics_of(node)
         if not numerics.is_reference and not op.exists_on(numerics.chip):
-            warnings.warn(
+            warn(
                 f"{numerics.chip.name} has no {op.op_type}; node {node.onnx_name!r} runs here, "
-                "but ATC would refuse it",
-                NpuEmuWarning,
-                stacklevel=2,
+                "but ATC would refuse it"
             )
         floats = (v.dtype for v in arriving if v and not v.is_weight and is_float(v.dtype))
         by_mode = partial(

@@ -1,7 +1,6 @@
 """One run of `quantise`: choose the scales, rewrite, try the new file, and only then write."""
 
 import shutil
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from npu_emu.adapting.int8.layers import WEIGHTED, is_a
 from npu_emu.adapting.int8.qdq import QDQ, convert_qdq
 from npu_emu.adapting.proof import prove
 from npu_emu.arguments import as_flag, as_integer, as_names, as_path
-from npu_emu.errors import NpuEmuWarning, require, require_known
+from npu_emu.errors import muted, require, require_known
 from npu_emu.files.datasets import Dataset, Sample, Unusable
 from npu_emu.files.images import Preprocess
 from npu_emu.files.records import format_records, read_records
@@ -122,8 +121,7 @@ class Job:
             samples = stack.enter_context(dataset.repeatable()) if dataset else None
             report = self._convert(draft) if is_qdq else self._quantise(draft, original, samples)
             trial = OutputFiles(self.output).write_trial(draft, scratch)
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", NpuEmuWarning)
+            with muted():
                 deployed = self.load(trial)
             if is_qdq and samples is not None:
                 proof = prove(original, deployed, islice(samples, self.batch_num))

@@ -1,14 +1,13 @@
 """The arguments of `load` that choose fusions and kernels, checked."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from npu_emu.arguments import as_flag, as_names, require_type
 from npu_emu.atc.fusions import ALL_PASSES, enabled_passes, read_switch_file
 from npu_emu.atc.implementation_modes import MODES
-from npu_emu.errors import NpuEmuWarning, blame, require_known
+from npu_emu.errors import blame, require_known, warn
 from npu_emu.passes.target import OP_TYPE_PREFIX
 
 
@@ -35,5 +34,5 @@ def as_modes(modes: Any) -> frozenset[tuple[str, str]]:
     ]
     if unmodelled:
         message = f"only Gelu's two implementation modes are modelled, not {', '.join(unmodelled)}"
-        warnings.warn(message, NpuEmuWarning, stacklevel=3)
+        warn(message)
     return frozenset(pairs.items())

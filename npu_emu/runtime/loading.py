@@ -1,7 +1,6 @@
 """`load`, and the checks of its options."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -13,7 +12,7 @@ from npu_emu.atc.aipp_file import read_aipp_file
 from npu_emu.atc.custom_dtypes import read_custom_dtypes
 from npu_emu.atc.shapes import read_input_shapes
 from npu_emu.chips import DEFAULT_SOC, Chip
-from npu_emu.errors import NpuEmuWarning, blame, unknown
+from npu_emu.errors import blame, unknown, warn
 from npu_emu.frontend.entry import with_aipp, with_fp16_inputs, with_input_shapes
 from npu_emu.frontend.options import FrontendOptions, OutputDtypes
 from npu_emu.frontend.reading import read_model
@@ -151,7 +150,7 @@ def load(
     graph = with_fp16_inputs(with_input_shapes(source.graph, shapes), fp16_inputs)
     graph = with_aipp(graph, blocks, numerics.chip, shapes, fp16_inputs)
     for message in (*unmatched_names(target, graph), *int8_refusals(numerics, graph, shapes)):
-        warnings.warn(message, NpuEmuWarning, stacklevel=2)
+        warn(message)
     options = Options(replace(frontend, shapes=shapes), target)
     return Model(Compiler(replace(source, graph=graph), options))
 

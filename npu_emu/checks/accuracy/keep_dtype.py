@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,7 +11,7 @@ from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.checks.accuracy.locating import damaging_stretch
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.checks.accuracy.suspects import Suspects
-from npu_emu.errors import NpuEmuError, NpuEmuWarning
+from npu_emu.errors import NpuEmuError, warn
 from npu_emu.files.datasets import Dataset, Sample, Unusable
 from npu_emu.files.images import Preprocess
 from npu_emu.reporting.progress import counter
@@ -95,9 +94,9 @@ def suggest_keep_dtype(
     if survey.unusable:
         first = survey.unusable[0]
         message = f"{len(survey.unusable)} samples are left out; {first.name}: {first.cause}"
-        warnings.warn(message, NpuEmuWarning, stacklevel=2)
+        warn(message)
     if not kept.complete:
-        warnings.warn(kept.caveat, NpuEmuWarning, stacklevel=2)
+        warn(kept.caveat)
     return kept
 
 

@@ -13,7 +13,7 @@ from npu_emu.atc.limits.attention import (
     INFERENCE_OPSETS,
     PROMPT_INPUT_COUNTS,
 )
-from npu_emu.errors import require
+from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import parser
 from npu_emu.graph import Value
@@ -21,7 +21,6 @@ from npu_emu.layout import Tensor
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.layout.tensor import abstract_tensor, as_tensor
 from npu_emu.ops import FlashAttentionScore, IncreFlashAttention, PromptFlashAttention
-from npu_emu.ops.attention.advice import warn
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.core.operands import without_absent_tail
 
@@ -63,7 +62,8 @@ def flash_attention(
     drop_mask = None
     if keep_prob != 1:
         warn(
-            _label(node), f"as in ATC, nothing is dropped, and keep_prob {keep_prob:g} only scales"
+            f"{_label(node)}: as in ATC, nothing is dropped, "
+            f"and keep_prob {keep_prob:g} only scales"
         )
         bits = math.prod(op.sizes(query.desc, key.desc, value.desc).scores)
         drop_mask = node.constant(np.full(ceil_div(bits, 8), 255, np.uint8))
@@ -123,7 +123,7 @@ def incre_flash_attention(
         f"it takes query, n keys, n values, pse, mask and lengths, not {len(others) + 1} inputs",
     )
     if num_key_value_heads not in (0, num_heads) or block_size:
-        warn(_label(node), "like ATC, the emulation ignores num_key_value_heads and block_size")
+        warn(f"{_label(node)}: like ATC, the emulation ignores num_key_value_heads and block_size")
     op = IncreFlashAttention(num_heads, scale_value, input_layout)
     op = replace(op, list_lengths=(1, count, count)) if count > 1 else op
     return _emit(node, op, query, *others[: 2 * count], *map(_present, others[2 * count :]))
@@ -150,8 +150,7 @@ def _emit(node: Emitter, op: Attention, *operands: Value | None) -> Any:
     mask, settings = dict(zip(op.row_names(), operands)).get("atten_mask"), op.settings
     if mask and node.known(mask) is None and settings.sparse_mode == settings.before == 0:
         warn(
-            _label(node),
-            f"{op.names.before} is 0, so the device may skip the keys before each query, "
-            "whatever atten_mask allows. The mask alone is applied here",
+            f"{_label(node)}: {op.names.before} is 0, so the device may skip the keys before "
+            "each query, whatever atten_mask allows. The mask alone is applied here",
         )
     return node.emit(op, *operands)

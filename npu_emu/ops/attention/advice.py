@@ -1,19 +1,13 @@
 """Warnings about attention that runs here, but that a device may compute differently."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
-from npu_emu.errors import NpuEmuWarning
 from npu_emu.ops.attention.settings import Names, Settings
 from npu_emu.ops.attention.shapes import Sizes
 
 _MOST_DEPTH_OF_OLD_KERNELS = 512
-
-
-def warn(subject: str, message: str) -> None:
-    warnings.warn(f"{subject}: {message}", NpuEmuWarning, stacklevel=4)
 
 
 def about_depth(sizes: Sizes) -> Iterator[str]:

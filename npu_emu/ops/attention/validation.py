@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from npu_emu._jax import is_traced
-from npu_emu.errors import blame, require
+from npu_emu.errors import blame, require, warn
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import to_numpy
 from npu_emu.numerics.dtypes import FLOAT64
@@ -110,7 +110,7 @@ class AttentionValidation(AttentionOperands):
         ignored = (name for name, x in zip(self.row_names(), inputs) if x and name not in descs)
         unread = (f"{name} has no effect in this layout and sparse_mode" for name in ignored)
         for message in *unread, *self._doubts(descs, known.get("atten_mask")):
-            advice.warn(subject or self.op_type, message)
+            warn(f"{subject or self.op_type}: {message}")
 
     def bad_index(self, *inputs: Tensor | None) -> Array | None:
         faults = self._faults(self._named(descs_of(inputs)), self._indices(self._named(inputs)))

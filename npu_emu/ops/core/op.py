@@ -1,7 +1,6 @@
 """What a device operator is, and the one path by which every operator runs."""
 
 import copy
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache, partial
@@ -14,7 +13,7 @@ from jax import Array
 from npu_emu._jax import tuned_jit
 from npu_emu.caching import DiskCache
 from npu_emu.chips import Chip
-from npu_emu.errors import NpuEmuError, NpuEmuWarning, blame, require
+from npu_emu.errors import NpuEmuError, blame, require, warn
 from npu_emu.frozen import set_fields
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
@@ -353,7 +352,7 @@ def warn_if_absent(op: Op, numerics: Numerics) -> None:
     """Warn the caller of an operator's `__call__` if the chip has no kernel for it."""
     if not (numerics.is_reference or op.exists_on(numerics.chip)):
         message = f"{numerics.chip.name} has no {op.op_type}; it runs here, but not there"
-        warnings.warn(message, NpuEmuWarning, stacklevel=3)
+        warn(message)
 
 
 def with_inputs(op: Op, inputs: Any) -> tuple[Op, Sequence[Any]]:

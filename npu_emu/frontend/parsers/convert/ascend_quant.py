@@ -1,12 +1,11 @@
 """The nodes that AMCT puts around the layers of a deploy model."""
 
 import math
-import warnings
 from typing import Literal
 
 import numpy as np
 
-from npu_emu.errors import NpuEmuWarning, require
+from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.int8_layers import Steps, Sums
 from npu_emu.frontend.registry import parser
@@ -98,7 +97,7 @@ def _checked(node: Emitter, scale: float | None, offset: float) -> float:
     require(math.isfinite(offset), f"its offset is {offset}, but must be finite")
     if scale is None:
         message = f"{node.context.node} has no float scale; like ATC, the emulation takes 0"
-        warnings.warn(message, NpuEmuWarning, stacklevel=2)
+        warn(message)
         return 0.0
     require(0 < scale < math.inf, f"its scale is {scale:g}, but must be positive and finite")
     return scale

@@ -1,9 +1,8 @@
 """Deformable convolution, in the device's spelling and in ONNX's, and deformable attention."""
 
 import math
-import warnings
 
-from npu_emu.errors import NpuEmuWarning, require
+from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.detection.attributes import require_positive
 from npu_emu.frontend.parsers.windows import device_attributes, onnx_window
@@ -76,10 +75,8 @@ def multi_scale_deformable_attn(
     y = node.emit(MultiScaleDeformableAttn(), value, shapes, starts, locations, weights)
     (heads, depth), points = value.shape[2:], math.prod(weights.shape[3:])
     if depth % 8 or depth > 256 or heads > 8 or points > 64:
-        warnings.warn(
+        warn(
             f"node {node.name!r} has {heads} heads of {depth} channels and {points} points; the "
-            "device's limits are 8 heads, a multiple of 8 up to 256 channels, and 64 points",
-            NpuEmuWarning,
-            stacklevel=2,
+            "device's limits are 8 heads, a multiple of 8 up to 256 channels, and 64 points"
         )
     return y

@@ -1,10 +1,8 @@
 """Non-maximum suppression: the device's batched node, and ONNX's."""
 
-import warnings
-
 import numpy as np
 
-from npu_emu.errors import NpuEmuWarning, require
+from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import parser
 from npu_emu.graph import Value
@@ -52,11 +50,9 @@ def npu_batch_nms(
 
 def _warn_past_limit(node: Emitter, *sizes: int) -> None:
     if max(sizes) > _MOST_KEPT:
-        warnings.warn(
+        warn(
             f"node {node.name!r} keeps up to {max(sizes)} boxes, but the device's limit for "
-            f"max_size_per_class and max_total_size is {_MOST_KEPT}",
-            NpuEmuWarning,
-            stacklevel=2,
+            f"max_size_per_class and max_total_size is {_MOST_KEPT}"
         )
 
 

@@ -1,11 +1,10 @@
 """How torch_npu writes its nodes, and how ATC reads them."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-from npu_emu.errors import NpuEmuWarning, require
+from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import Function, parser
 from npu_emu.graph import Value
@@ -29,7 +28,7 @@ def present(*optional: Value | None) -> list[Value | None]:
 def warn_of(node: Emitter, difference: str) -> None:
     message = f"{node.context.node} {difference}"
     require(not node.context.options.strict, f"{message} (an error because of strict)")
-    warnings.warn(message, NpuEmuWarning, stacklevel=3)
+    warn(message)
 
 
 def warn_if_ignored(node: Emitter, name: str, value: Any, taken: Any) -> None:
