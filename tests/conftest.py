@@ -6,7 +6,6 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from npu_emu.caching import disk
 from npu_emu.graph.verify import verify
 from npu_emu.passes import pipeline
 
@@ -54,13 +53,6 @@ def _verify_after_every_pass():
         return [verified(run_pass, run_pass is passes[-1]) for run_pass in passes]
 
     with mock.patch.object(pipeline, "pipeline", with_verifier):
-        yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _trace_afresh():
-    """Tests count traces and plant faults in functions, so only tests/caching keeps traces."""
-    with mock.patch.object(disk, "local_cache_folder", lambda: None):  # noqa: PT008  (No call log.)
         yield
 
 

@@ -29,16 +29,9 @@ from npu_emu._jax.jit import (
     tuned_jit,
 )
 from npu_emu._jax.primitives import LinearFunction, after, linear_cast, linear_map, materialised
-from npu_emu._jax.serialising import (
-    REDUCERS,
-    compiler_identity,
-    local_cache_folder,
-    lower_for_storage,
-)
 
 __all__ = [
     "CPU_OPTIONS",
-    "REDUCERS",
     "Equation",
     "LinearFunction",
     "Options",
@@ -46,7 +39,6 @@ __all__ = [
     "apply_control_flow",
     "apply_equation",
     "called_jaxpr",
-    "compiler_identity",
     "config_value",
     "contains",
     "equations",
@@ -61,8 +53,6 @@ __all__ = [
     "is_traced",
     "linear_cast",
     "linear_map",
-    "local_cache_folder",
-    "lower_for_storage",
     "materialised",
     "outermost_jit",
     "shard_map",

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -36,9 +36,6 @@ class FlatProgram:
     steps: Sequence[Step]
     outputs: Sequence[int]
     result_tree: Any
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def part(self, wanted: Sequence[int]) -> "FlatProgram":
         """The program that gives only the slots `wanted`, in a list."""

@@ -50,7 +50,7 @@ class Program:
             for part, code in self._segments:
                 weights = [self.graph.arrays[value.name] for value in part.weights]
                 with x64_scope(code.x64):
-                    prepared.append(code.interface.preparation(weights, self._store))
+                    prepared.append(code.preparation(weights, self._store))
         return prepared
 
     @cached_property
@@ -69,7 +69,7 @@ class Program:
         checks: list[IndexCheck] = []
         for at, ((part, code), prepared) in enumerate(zip(self._segments, self._prepared)):
             results = code(prepared, [env[value.name] for value in part.inputs])
-            checked = (part.steps[position] for position in code.interface.checked_steps)
+            checked = (part.steps[position] for position in code.checked_steps)
             checks += map(IndexCheck, checked, results[len(part.outputs) :])
             self._advance(env, at, results)
         for check in checks:

@@ -1,16 +1,15 @@
-"""The compiled code of one segment, which equal segments and later processes share."""
+"""The compiled code of one segment, which equal segments share."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 from weakref import WeakValueDictionary
 
 import jax
 from jax import Array
 
-from npu_emu._jax import eval_context, lower_for_storage, outermost_jit, tuned_jit
-from npu_emu.caching import DiskCache, is_storable
+from npu_emu._jax import eval_context, outermost_jit, tuned_jit
 from npu_emu.graph import Graph, Value
 from npu_emu.graph.walk import bind_arrays
 from npu_emu.numerics import Numerics
@@ -19,83 +18,52 @@ from npu_emu.runtime.executor import IndexCheck, JustInTimeExecutor, TracingExec
 from npu_emu.runtime.hoisting import Hoisted, Preparation
 from npu_emu.runtime.width import uses_x64
 
-_ON_DISK = DiskCache("segments", limit=512)
-
-
-class Interface(NamedTuple):
-    """What the code takes and gives: prepared weights, and a flag for each of `checked_steps`."""
-
-    preparation: Preparation
-    checked_steps: Sequence[int]
-
 
 class SegmentCode:
     """A segment's structure as two functions: `pure`, of raw weights, and a call, of prepared ones.
 
-    `interface` and the call are ready once `compile_in` has run.
+    The call, its `preparation` and its `checked_steps` are ready once `compile_in` has run.
     """
 
     def __init__(self, graph: Graph, numerics: Numerics) -> None:
         self.graph, self.numerics, self.x64 = graph, numerics, uses_x64(graph)
-        self.interface: Interface
-        self._stored: jax.stages.Compiled | None = None
+        self.preparation: Preparation
+        self.checked_steps: list[int]
+        self._jitted: Any = None
         self.pure = tuned_jit(
             lambda arrays: _trace(graph, JustInTimeExecutor(graph, numerics), arrays)[0]
         )
 
     def __call__(self, prepared: list[Array], inputs: list[Any]) -> list[Array]:
-        """The outputs, and then the flags. Only jit can follow an input to a device of its own."""
+        """The outputs, and then a flag for each of `checked_steps`."""
         with eval_context(), x64_scope(self.x64):
-            if self._stored and not any(getattr(x, "committed", False) for x in inputs):
-                return self._stored(prepared, inputs)
             return self._jitted(prepared, inputs)
 
     def compile_in(self, threads: Executor) -> None:
-        """Load it, or else trace here and leave XLA's part to `threads`."""
-        if hasattr(self, "interface"):
+        """Trace here, and leave XLA's part to `threads`. The call finds it in JAX's caches."""
+        if self._jitted:
             return
         with eval_context(), x64_scope(self.x64):
-            path = _ON_DISK.path_for(self.graph, self.numerics)
-            if stored := _ON_DISK.read(path):
-                self._stored, self.interface = stored
-                return
-            hoisted, checked_steps = self._traced
-            interface = Interface(hoisted.preparation, checked_steps)
-            arguments, compile_code = hoisted.abstract_arguments, None
-            if path and is_storable(interface):
-                compile_code = lower_for_storage(hoisted.run, *arguments)
-            if not compile_code:  # `_jitted` will find its code in JAX's caches.
-                path, compile_code = None, self._jitted.lower(*arguments).compile
-        self.interface = interface
+            weights, inputs = map(_abstract, (self.graph.weights, self.graph.inputs))
+            hoisted = Hoisted(self._outputs_and_flags, weights, inputs)
+            self.preparation, self._jitted = hoisted.preparation, outermost_jit(hoisted.run)
+            lowered = self._jitted.lower(*hoisted.abstract_arguments)
 
-        def compile_and_store() -> None:
+        def compile_lowered() -> None:
             with x64_scope(self.x64):
-                compiled = compile_code()
-            if path:
-                self._stored = compiled
-                _ON_DISK.write(path, (compiled, interface))
+                lowered.compile()
 
-        threads.submit(compile_and_store)
+        threads.submit(compile_lowered)
 
-    @cached_property
-    def _traced(self) -> tuple[Hoisted, list[int]]:
-        graph, checked_steps = self.graph, list[int]()
+    def _outputs_and_flags(self, weights: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
+        executor = TracingExecutor(self.graph, self.numerics)
+        outputs, checks = _trace(self.graph, executor, [*inputs, *weights])
+        self.checked_steps = [int(check.node.name) for check in checks]
+        return outputs + [check.failed for check in checks]
 
-        def outputs_and_flags(weights: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
-            executor = TracingExecutor(graph, self.numerics)
-            outputs, checks = _trace(graph, executor, [*inputs, *weights])
-            checked_steps.extend(int(check.node.name) for check in checks)
-            return outputs + [check.failed for check in checks]
 
-        def abstract(values: Sequence[Value]) -> list[jax.ShapeDtypeStruct]:
-            return [jax.ShapeDtypeStruct(value.desc.shape, value.dtype) for value in values]
-
-        hoisted = Hoisted(outputs_and_flags, abstract(graph.weights), abstract(graph.inputs))
-        return hoisted, checked_steps
-
-    @cached_property
-    def _jitted(self) -> Any:
-        return outermost_jit(self._traced[0].run)
+def _abstract(values: Sequence[Value]) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(value.desc.shape, value.dtype) for value in values]
 
 
 def _trace(

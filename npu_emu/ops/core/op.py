@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from npu_emu._jax import tuned_jit
-from npu_emu.caching import DiskCache
 from npu_emu.chips import Chip
 from npu_emu.errors import NpuEmuError, blame, require, warn
 from npu_emu.frozen import set_fields
@@ -380,7 +379,6 @@ def _infer(op: Op, offered: Descs) -> Signature:
 
 
 @lru_cache(maxsize=8192)
-@DiskCache("shapes", limit=8192)
 def _results(op: Op, reads: Descs) -> tuple[TensorDesc, ...]:
     abstract = [desc and abstract_tensor(desc) for desc in reads]
     results = as_tuple(jax.eval_shape(lambda xs: op.kernel(*xs, numerics=REFERENCE), abstract))
