@@ -99,7 +99,6 @@ def test_command_examples(page, tmp_path, monkeypatch, capsys, request):
             assert " ".join(line.split()) in printed
 
 
-@pytest.mark.filterwarnings("ignore::npu_emu.errors.NpuEmuWarning")  # of files that do not exist
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=page_name)
 def test_commands_on_the_readers_files_have_real_flags(page):
     for line in commands("".join(blocks(page, "console"))):

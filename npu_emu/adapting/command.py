@@ -1,6 +1,5 @@
 """The ATC command that converts the adapted file."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 
 from npu_emu.adapting.editing.draft import Draft
@@ -8,6 +7,7 @@ from npu_emu.adapting.editing.values import extents
 from npu_emu.atc.shape_flags import ANY_SIZE, Extents, Shape
 from npu_emu.files.datasets import Sample, Unusable
 from npu_emu.precheck.skeleton import InputShapes
+from npu_emu.storage import shell_word
 
 _ONNX_FRAMEWORK = "5"
 
@@ -15,7 +15,7 @@ _ONNX_FRAMEWORK = "5"
 def atc_command(flags: Mapping[str, object]) -> str:
     """For a POSIX shell. A flag with no value is left out."""
     given = {"framework": _ONNX_FRAMEWORK, **flags}
-    words = (f"--{name}={shlex.quote(str(value))}" for name, value in given.items() if value)
+    words = (f"--{name}={shell_word(str(value))}" for name, value in given.items() if value)
     return " ".join(["atc", *words])
 
 

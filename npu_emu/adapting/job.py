@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from npu_emu.adapting.command import (
     atc_command,
@@ -37,6 +36,7 @@ from npu_emu.onnx_io.file import ModelLike, path_of, read_proto
 from npu_emu.onnx_io.text import with_text_names
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
+from npu_emu.storage import guarded, scratch_folder
 
 _STILL_FREE = "The file keeps its free dimensions, and the command binds them as the samples do."
 _BIND_THEM = "Some edits need sizes, so --input_shape (input_shapes=) may cure more."
@@ -61,7 +61,6 @@ class Job:
         load: loads a model as ATC is to convert it.
         load_whole: the same with all its outputs, each in its own dtype.
         atc_flags: further flags for the ATC command, which `load` takes into account.
-        other_outputs: files that the caller goes on to write.
     """
 
     model: ModelLike
@@ -73,8 +72,8 @@ class Job:
     open_dataset: Callable[[Model], Dataset]
     seconds: float | None = None
     atc_flags: Mapping[str, object] = field(default_factory=dict)
-    other_outputs: Sequence[Path] = ()
 
+    @guarded()
     def run(self) -> Adaptation:
         require(not self.numerics.is_reference, 'ATC has no mode "reference"; name one of its own')
         if self.seconds is not None:
@@ -85,7 +84,7 @@ class Job:
             original, unsupported = None, ", ".join(error.nodes)
         draft, uncured = self._rewrite()
         with ExitStack() as stack:
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="npu-emu-")))
+            scratch = stack.enter_context(scratch_folder())
             samples: Samples = ()
             if original is None:
                 obstacle = f"nothing is proved or compared, since the emulator lacks {unsupported}"
@@ -94,17 +93,25 @@ class Job:
                 )
             else:
                 dataset = self.open_dataset(original)
+                require(
+                    not (dataset.is_random and self._has_earlier_list),
+                    f"the model that {self.files.keep_dtype} belongs to is not replaced on random "
+                    "inputs; give --input, or another output",
+                )
                 samples = stack.enter_context(dataset.repeatable())
                 trial = self._try(draft, scratch, original, dataset, samples)
             return self._finish(
                 draft, trial, uncured, shapes_of_samples(draft, self.shapes, samples)
             )
 
+    @property
+    def _has_earlier_list(self) -> bool:
+        return self.files.keep_dtype.exists() and self.files.keep_dtype.stat().st_size > 0
+
     def _rewrite(self) -> tuple[Draft, list[Uncured]]:
         proto, path = with_text_names(read_proto(self.model)), path_of(self.model)
         draft, uncured = rewrite(proto, path, self.numerics.chip, without_ranges(self.shapes))
-        originals = [path, *draft.side_files] if path else []
-        self.files.require_apart_from(originals, self.other_outputs)
+        self.files.reserve(draft, self.files.keep_dtype)
         return draft, uncured
 
     def _try(
@@ -125,6 +132,9 @@ class Job:
             comparison, survey = compared(self.load(path), (), dataset, samples)
         except NoKernel as error:
             return _Trial(path, proof, Tuning(obstacle=str(error)))
+        if dataset.is_random:  # Nothing is tuned to made-up values.
+            tuning = Tuning(sorted(survey.experiment.target.keep_dtype), comparison)
+            return _Trial(path, proof, tuning, list(_without_kernel(survey.experiment)))
         if kept := rescale_overflows(draft, survey, samples):
             remove_leftovers(draft)
             path, proof = written_and_proved()
@@ -141,8 +151,12 @@ class Job:
         shapes = {**self.shapes, **sampled}
         conversion = check_conversion(trial.path, chip, input_shapes=without_ranges(shapes))
         is_wrong = trial.proof is not None and not trial.proof.ok
+        comparison = trial.tuning.comparison
         if not is_wrong:
-            files.publish(trial.path, kept)
+            # Only a pass shows that an earlier list is no longer needed.
+            is_listed = kept or (self._has_earlier_list and comparison and comparison.ok)
+            lines = "".join(f"{name}\n" for name in kept)
+            files.publish(trial.path, {files.keep_dtype: lines} if is_listed else {})
         flags = {
             "model": files.model,
             "output": files.model.with_suffix(""),
@@ -161,7 +175,7 @@ class Job:
             keep_dtype_file=files.keep_dtype if kept else None,
             proof=trial.proof,
             conversion=conversion,
-            comparison=trial.tuning.comparison,
+            comparison=comparison,
             atc_command="" if is_wrong else atc_command(flags),
             notes=[_STILL_FREE, *([_BIND_THEM] if uncured else [])] if sampled else [],
         )

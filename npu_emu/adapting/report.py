@@ -76,6 +76,11 @@ class Adaptation(Report):
             yield f"compare: {self.comparison._headline()}"
         if self.keep_dtype:
             yield f"{self.keep_dtype_file} keeps {len(self.keep_dtype):,} node(s) in their dtype."
+        if self.comparison and self.comparison.search_stopped:
+            yield (
+                "The search for nodes to keep was stopped before its end, so a longer one "
+                "(--seconds) may find a better list."
+            )
         yield from self.notes
         yield from ("", "Convert it with:" if self.ok else "Once that is cured:", self.atc_command)
 
@@ -93,6 +98,11 @@ class Adaptation(Report):
             )
         if self.ok:
             return Verdict(True, f"PASS: {self.output} is ready for {self.conversion.soc}.")
+        if self.comparison and self.comparison.random_inputs:
+            only_doubt = len(self.uncured) == 1 and self.comparison.verdict == "inconclusive"
+            word = "INCONCLUSIVE" if only_doubt else "FAIL"
+            text = f"{word}: {self.output} is written, but was tried only on random inputs."
+            return Verdict(None if only_doubt else False, text)
         return Verdict(False, f"FAIL: {self.output} is written, but not all is cured.")
 
 

@@ -26,18 +26,11 @@ _NOT_MODELLED = """
 EMULATION_FLAGS = frozenset(_EMULATED.split())
 """Those that act wherever a model is emulated, besides the model, its shapes and the chip."""
 
-OPTION_FILE_FLAGS = (
-    "customize_dtypes",
-    "fusion_switch_file",
-    "insert_op_conf",
-    "op_precision_mode",
-)
-"""Those whose files a pasted command may name on another machine."""
+IGNORED_FLAGS = frozenset(_NO_EFFECT.split())
+"""Those that change no number."""
 
-IGNORED_FLAGS = {
-    **dict.fromkeys(_NO_EFFECT.split(), "has no effect on the emulation"),
-    **dict.fromkeys(_NOT_MODELLED.split(), "can change a device's results, and is not modelled"),
-}
+UNMODELLED_FLAGS = frozenset(_NOT_MODELLED.split())
+"""Those that can change a device's results, unless they are switched off."""
 
 OUTPUT_TYPES = (
     *("FP32", "FP16", "DOUBLE"),

@@ -38,14 +38,16 @@ def adapt(
     from npu_emu.adapting.job import Job
 
     require(not output.is_dir(), f"--output {output} is a folder; name a file, such as new.onnx")
+    flags.require_atc_takes_output_type()
     common.start()
     atc_flags = _passed_on(chip, flags)
-    if output.suffix.lower() != ".onnx":
+    is_named = output.suffix.lower() == ".onnx"
+    if not is_named:
         atc_flags["output"], output = output, Path(f"{output}_adapted.onnx")
     whole = replace(flags, out_nodes=None, output_type=None, strict=False)
     job = Job(
         model,
-        OutputFiles(output),
+        OutputFiles(output, is_named),
         chip.numerics(),
         parse_input_shape(flags.input_shape or "")
         | parse_input_shape(flags.input_shape_range or ""),
@@ -54,7 +56,6 @@ def adapt(
         open_dataset=lambda loaded: open_dataset(loaded, flags, images),
         seconds=seconds,
         atc_flags=atc_flags,
-        other_outputs=[common.json] if common.json else [],
     )
     return common.finish(job.run())
 
@@ -66,7 +67,7 @@ def _by_name(chip: ChipFlags, flags: ModelFlags) -> dict[str, object]:
 def _passed_on(chip: ChipFlags, flags: ModelFlags) -> dict[str, object]:
     """ATC's flags that were given. The new model is compared under them, so it needs them too."""
     given, defaults = _by_name(chip, flags), _by_name(ChipFlags(), ModelFlags())
-    given["allow_hf32"] = chip.allow_hf32 or {"both": "true", "off": "false"}.get(chip.hf32)
+    given["allow_hf32"] = chip.allow_hf32 or {"both": "true", "off": "false"}.get(chip.hf32 or "")
     return {
         name: str(value)
         for name, value in given.items()

@@ -10,12 +10,14 @@ from contextlib import suppress
 from typing import IO, Any
 
 from cyclopts import App, CycloptsError, Parameter
+from cyclopts.help import DefaultFormatter
 
 import npu_emu
 from npu_emu.cli import compile_cache
 from npu_emu.cli.atc import normalise_arguments, punctuation_hint
 from npu_emu.errors import NpuEmuError, NpuEmuWarning
 from npu_emu.reporting.reports import PipeConsole, printable
+from npu_emu.storage import guarded
 
 # Each is the function of that name in the module of that name.
 COMMANDS = (
@@ -39,6 +41,12 @@ BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 _NO_MEMORY = "the machine ran out of memory; try smaller inputs"
 
 
+class _Help(DefaultFormatter):
+    def render_description(self, console: Any, options: Any, description: Any) -> None:
+        """Its example must paste whole, so only the terminal wraps it."""
+        console.print(description, soft_wrap=True)
+
+
 def _version() -> str:
     import jax
 
@@ -53,6 +61,7 @@ def build_app() -> App:
         "Exit status: 0 fine, 1 a check failed, 2 bad input.",
         version=_version,
         console=PipeConsole(),
+        help_formatter=_Help(),
         default_parameter=Parameter(negative=False, name_transform=lambda name: name),
     )
     for position, name in enumerate(COMMANDS):
@@ -91,6 +100,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return BAD_INPUT
 
 
+@guarded()
 def _run(arguments: Sequence[str]) -> int:
     command, bound, _ = build_app().parse_args(
         normalise_arguments(arguments), print_error=False, exit_on_error=False, verbose=False

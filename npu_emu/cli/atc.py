@@ -6,11 +6,9 @@ import unicodedata
 from collections.abc import Iterable
 
 from npu_emu.atc import shape_flags
-from npu_emu.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS, OPTION_FILE_FLAGS
+from npu_emu.atc.flags import IGNORED_FLAGS, UNMODELLED_FLAGS
 from npu_emu.errors import require, warn
 from npu_emu.storage import expand_home
-
-_EMULATE_NO_MODEL = ("check", "demo", "verify")
 
 # What a Chinese keyboard or a word processor puts in place of a flag's punctuation.
 _LOOKALIKES = re.compile(
@@ -27,34 +25,29 @@ def normalise_arguments(arguments: Iterable[str]) -> list[str]:
         name = flag[2:].replace("-", "_")
         if len(kept) == 1 and re.fullmatch(r"(.*/)?atc(\.bin)?", token):
             continue
-        reason = _why_ignored(name, command=kept[0] if kept else "")
-        if name in OPTION_FILE_FLAGS and not reason:
-            path = value if equals or not pending else pending[-1]
-            if not os.path.lexists(expand_home(path)):
-                reason = f"is left out, since there is no file {path!r}; ATC would refuse that"
+        is_atcs = name in IGNORED_FLAGS or name in UNMODELLED_FLAGS or name == "framework"
         if not flag.startswith("--"):
             kept.append(token)
-        elif not reason and name != "framework":
+        elif not is_atcs or kept[:1] == ["convert"]:
             # A shell leaves the ~ of --model=~/m.onnx as it is.
             kept.append(f"--{name}{equals}{expand_home(value)}")
         else:
             if not equals and pending and not pending[-1].startswith("--"):
                 value = pending.pop()
-            require(
-                name != "framework" or value == "5",
-                f"--framework={value} is not ONNX (5); convert the model to ONNX first",
-            )
-            if reason:
-                warn(f"--{name} {reason}")
+            _leave_out(name, value)
     return kept
 
 
-def _why_ignored(flag: str, command: str) -> str | None:
-    if command == "convert":
-        return None
-    if command in _EMULATE_NO_MODEL and flag in EMULATION_FLAGS:
-        return "has no effect on this command"
-    return IGNORED_FLAGS.get(flag)
+def _leave_out(flag: str, value: str) -> None:
+    if flag == "framework":
+        require(value == "5", f"--framework={value} is not ONNX (5); convert the model first")
+        return
+    require(
+        flag in IGNORED_FLAGS or value.lower() in ("0", "false"),
+        f"--{flag} can change a device's results, and is not modelled; leave it out to emulate "
+        "the model without it",
+    )
+    warn(f"--{flag} has no effect on the emulation")
 
 
 def punctuation_hint(arguments: Iterable[str]) -> str | None:

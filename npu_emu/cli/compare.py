@@ -1,6 +1,5 @@
 """npu-emu compare"""
 
-import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from npu_emu.cli.atc import ignore_output
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.cli.samples import ImageFlags, open_dataset
 from npu_emu.errors import require
-from npu_emu.storage import write_file
+from npu_emu.storage import shell_word, write_file
 
 if TYPE_CHECKING:
     from npu_emu.checks.accuracy import Comparison
@@ -76,13 +75,24 @@ def compare(
     require(suggest_keep_dtype or seconds is None, "--seconds bounds --suggest_keep_dtype FILE")
     if seconds is not None:
         as_tolerance("--seconds", seconds)
-    common.start()
+    if generate is not None:
+        others = expected, dump, float_model, suggest_keep_dtype, metric, csv, html, save_nodes
+        require(
+            not any(others) and images == ImageFlags(),
+            "--generate compares two texts of one model, so leave out --float_model and the flags "
+            "for images, other references and other reports; --json saves its own",
+        )
+    common.start(csv, html, suggest_keep_dtype)
+    if save_nodes:
+        excerpts.reserve_files(save_nodes)
     loaded = flags.load(model, chip)
     if generate is not None:
-        others = expected, dump, suggest_keep_dtype, metric, csv, html, save_nodes
-        require(not any(others), "--generate gives only its own report; --json saves that")
         return common.finish(_generation(loaded, flags.input, generate))
     dataset = open_dataset(loaded, flags, images)
+    require(
+        not (dataset.is_random and (expected or dump or suggest_keep_dtype)),
+        "--expected, --dump and --suggest_keep_dtype take no random inputs; give --input",
+    )
     declared = loaded.compiler.source.graph.outputs
     own = read_samples(declared, expected, role="output") if expected else None
     plain = replace(flags, keep_dtype=None, customize_dtypes=None, strict=False)
@@ -134,6 +144,9 @@ def _with_suggestion(
         names = search(survey, samples, seconds)
     except NoRemedy as error:
         return _noting(report, f"{path} is not written, since {error}.")
+    report = replace(report, search_stopped=not names.complete)
+    if not (survey.witness or report.ok):
+        return _noting(report, f"{path} is not written, since this run shows no list to be right.")
     if unlistable := [name for name in names if name.splitlines() != [name.strip()]]:
         cause = f"a keep_dtype file cannot hold the name {unlistable[0]!r}; rename that node"
         return _noting(replace(report, keep_dtype=names), f"{path} is not written, since {cause}.")
@@ -141,8 +154,10 @@ def _with_suggestion(
     note = f"No further node needs to be kept; {path} lists {len(names)}."
     if not names.complete:
         note = f"{path} is written, but {names.caveat}."
+    elif not names.passes:
+        note = f"{path} lists {len(names)} nodes, with which a rerun is still inconclusive."
     elif survey.witness:
-        flag = shlex.quote(f"--keep_dtype={path}")
+        flag = shell_word(f"--keep_dtype={path}")
         note = f"A rerun passes with {len(names)} nodes kept; give ATC {flag}."
     return _noting(replace(report, keep_dtype=names), note)
 

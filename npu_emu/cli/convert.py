@@ -45,7 +45,7 @@ def convert(
     """
     from npu_emu.files.conversion import converted, read_tensor, write_tensor
 
-    common.start()
+    common.start(output)
     shape = None if origin_shape is None else parse_shape("--origin_shape", origin_shape)
     given = read_tensor(
         source,

@@ -1,6 +1,5 @@
 """npu-emu demo"""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from npu_emu.chips import DEFAULT_SOC
 from npu_emu.cli.flags import Common
 from npu_emu.reporting.reports import Block, Table, Verdict, print_blocks
-from npu_emu.storage import document, staged_folder, write_json
+from npu_emu.storage import document, shell_word, staged_folder, write_json
 
 _TILED_NODES = ("backbone/conv1", "backbone/conv2", "rfcn/pool", "diamond/align", "diamond/vote")
 
@@ -31,6 +30,10 @@ def demo(
     common.start()
     network, image = sizing_detector(), inputs()
     model = npu.load(network, soc_version)
+    if output:
+        with staged_folder(output) as scratch:
+            (scratch / "detector.onnx").write_bytes(network.SerializeToString())
+            write_npy(scratch / "image.npy", image["image"])
     _show(f"1. Emulating a two-stage detector of coloured rectangles on {model.numerics}")
     outputs = model(image)
     found = [
@@ -58,10 +61,7 @@ def demo(
     _show(mended._verdict())
 
     if output:
-        with staged_folder(output) as scratch:
-            (scratch / "detector.onnx").write_bytes(network.SerializeToString())
-            write_npy(scratch / "image.npy", image["image"])
-        _show(f"Next: npu-emu inspect {shlex.quote(str(output / 'detector.onnx'))}")
+        _show(f"Next: npu-emu inspect {shell_word(str(output / 'detector.onnx'))}")
     if common.json:
         reports: dict[str, Any] = {"tiling": tiling, "comparison": comparison, "mended": mended}
         content = {name: report.to_dict() for name, report in reports.items()}

@@ -12,12 +12,11 @@ from npu_emu.chips import DEFAULT_SOC
 from npu_emu.cli import compile_cache
 from npu_emu.cli.fusion_flags import FusionFlags
 from npu_emu.cli.plugins import run_plugin
-from npu_emu.errors import blame, require, warn
+from npu_emu.errors import NpuEmuError, blame, require, warn
 from npu_emu.reporting.reports import Report, print_blocks
-from npu_emu.storage import read_json, read_text, write_json
+from npu_emu.storage import expand_home, read_json, read_text, reserve, write_json
 
 if TYPE_CHECKING:
-    from npu_emu.files.inputs import Sample
     from npu_emu.numerics import Numerics
     from npu_emu.runtime import Model
 
@@ -32,8 +31,10 @@ class Common:
     json: Path | None = None
     "Also write the whole report to this JSON file."
 
-    def start(self) -> None:
-        """Call it before anything is loaded."""
+    def start(self, *outputs: Path | None) -> None:
+        """Call it before anything is loaded, with the other files that the user named to write."""
+        for path in filter(None, (*outputs, self.json)):
+            reserve(path)
         compile_cache.turn_on()
         for path in self.plugin:
             run_plugin(path)
@@ -61,8 +62,8 @@ class ChipFlags:
     "A JSON file of changes to the lists of the mixed modes."
     saturate: Annotated[bool, Parameter(show_default=False)] = False
     "Saturate on overflow, also on a chip that has inf and NaN."
-    hf32: Literal["conv", "matmul", "both", "off"] = "conv"
-    "Which fp32 cube operators round their operands to HF32."
+    hf32: Literal["conv", "matmul", "both", "off"] | None = None
+    "Which fp32 cube operators round their operands to HF32; conv by default."
     allow_hf32: Literal["true", "false"] | None = None
     "ATC's name for --hf32 both or off."
 
@@ -73,22 +74,28 @@ class ChipFlags:
 
     def load_options(self, default: str = "force_fp16") -> dict[str, Any]:
         from npu_emu.numerics import MixList
+        from npu_emu.numerics.modes import find_precision
 
         require(
             not (self.precision_mode and self.precision_mode_v2),
             "--precision_mode and --precision_mode_v2 exclude each other; give one",
         )
         require(
-            not self.allow_hf32 or self.hf32 == "conv",
+            not (self.allow_hf32 and self.hf32),
             "--hf32 and --allow_hf32 exclude each other; give one",
         )
-        hf32 = {"true": "both", "false": "off", None: self.hf32}[self.allow_hf32]
+        hf32 = {"true": "both", "false": "off", None: self.hf32 or "conv"}[self.allow_hf32]
         mixlist = read_json(self.modify_mixlist) if self.modify_mixlist else {}
         with blame(str(self.modify_mixlist)):
             MixList.from_mapping(mixlist)
+        precision = self.precision_mode or self.precision_mode_v2 or default
+        require(
+            not self.modify_mixlist or "mix" in find_precision(precision),
+            f"--modify_mixlist needs a mixed precision mode, not {precision}",
+        )
         return {
             "soc": self.soc_version,
-            "precision": self.precision_mode or self.precision_mode_v2 or default,
+            "precision": precision,
             "saturate": self.saturate or None,
             "hf32_conv": hf32 in ("conv", "both"),
             "hf32_matmul": hf32 in ("matmul", "both"),
@@ -135,11 +142,17 @@ class ModelFlags:
     fusion_flags: FusionFlags = field(default_factory=FusionFlags)
 
     def load(self, path: Path, chip: ChipFlags, default: str = "force_fp16") -> "Model":
+        from npu_emu.files.datasets import protect_samples
         from npu_emu.runtime import load
 
+        for entry in self.input:  # A report may be written although the model does not load.
+            for text in filter(None, {entry, entry.partition("=")[2]}):
+                protect_samples(Path(expand_home(text)))
         lines = read_text(self.keep_dtype).splitlines() if self.keep_dtype else []
-        if self.output_type:
-            _check_output_type(self.output_type, split_entries(self.out_nodes or ""))
+        try:
+            self.require_atc_takes_output_type()
+        except NpuEmuError as error:
+            warn(str(error))
         shapes = filter(None, (self.input_shape, self.input_shape_range))
         return load(
             path,
@@ -149,7 +162,7 @@ class ModelFlags:
             output_dtype=_output_dtype(self.output_type) if self.output_type else None,
             weight_clip=bool(self.is_weight_clip),
             rotated_roi_format=self.rotated_roi_format,
-            aipp=self._aipp_file(),
+            aipp=self.insert_op_conf,
             customize_dtypes=self.customize_dtypes,
             input_fp16_nodes=split_entries(self.input_fp16_nodes or ""),
             input_shape=";".join(entry for text in shapes for entry in split_entries(text)),
@@ -163,47 +176,39 @@ class ModelFlags:
             **chip.load_options(default),
         )
 
-    def _aipp_file(self) -> Path | None:
-        """Floats cannot be the bytes of images, so they stand for what AIPP would give."""
-        from npu_emu.files.inputs import holds_only_preprocessed
+    def require_atc_takes_output_type(self) -> None:
+        for name, _, dtype in (e.rpartition(":") for e in split_entries(self.output_type or "")):
+            with blame("ATC would refuse --output_type"):
+                require(dtype in OUTPUT_TYPES, f"{dtype} is none of {', '.join(OUTPUT_TYPES)}")
+                is_listed = not name or name in split_entries(self.out_nodes or "")
+                require(is_listed, f"{name} is not in --out_nodes")
 
-        if self.insert_op_conf and holds_only_preprocessed(self.input):
-            message = "--insert_op_conf is left out: float inputs must already be preprocessed"
-            warn(message)
-            return None
-        return self.insert_op_conf
+    def draws(self, model: "Model") -> bool:
+        """Whether the inputs are made up."""
+        return bool(model.compiler.inputs) and not self.input
 
-    def samples(self, model: "Model", shapes_suffice: bool = False) -> list["Sample"]:
-        from npu_emu.files.inputs import random_sample, read_samples
+    def samples(self, model: "Model", shapes_suffice: bool = False) -> list[dict[str, Any]]:
+        """Where shapes suffice, nothing is drawn, and a ShapeDtypeStruct stands for each input."""
+        from npu_emu.files.inputs import placeholders, random_sample, read_samples
         from npu_emu.runtime.inputs import by_name, example_inputs
 
-        declared = model.compiler.inputs
-        if self.input or not declared:
+        if not self.draws(model):
             accepted = model.compiler.accepted_inputs
             return [by_name(accepted, sample) for sample in read_samples(accepted, self.input)]
+        declared = model.compiler.inputs
         examples = example_inputs(declared, model.compiler.options.frontend.shapes)
-        sample = random_sample(examples, self.seed)
+        sample = placeholders(examples) if shapes_suffice else random_sample(examples, self.seed)
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in sample.items())
-        message = f"no --input is given, so the inputs are random (seed {self.seed}): {shapes}"
-        if not shapes_suffice or any(d.shape != sample[d.name].shape for d in declared):
-            warn(message)
+        if not shapes_suffice:
+            warn(f"no --input is given, so the inputs are random (seed {self.seed}): {shapes}")
+        elif any(entry.shape != sample[entry.name].shape for entry in declared):
+            warn(f"of the shapes that the model takes, this is for {shapes}")
         return [sample]
 
-    def sample(self, model: "Model", shapes_suffice: bool = False) -> "Sample":
+    def sample(self, model: "Model", shapes_suffice: bool = False) -> dict[str, Any]:
         first, *others = self.samples(model, shapes_suffice)
         require(not others, "this command takes one sample; give each input once")
         return first
-
-
-def _check_output_type(text: str, out_nodes: list[str]) -> None:
-    for name, _, dtype in (entry.rpartition(":") for entry in split_entries(text)):
-        cause = None
-        if dtype not in OUTPUT_TYPES:
-            cause = f"{dtype} is none of {', '.join(OUTPUT_TYPES)}"
-        elif name and name not in out_nodes:
-            cause = f"{name} is not in --out_nodes"
-        if cause:
-            warn(f"ATC would refuse --output_type: {cause}")
 
 
 def _output_dtype(text: str) -> str | dict[str, str]:

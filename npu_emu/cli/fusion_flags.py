@@ -9,7 +9,7 @@ from cyclopts import Group, Parameter
 from npu_emu.atc import fusions
 from npu_emu.atc.flags import split_entries
 from npu_emu.atc.implementation_modes import modes_of_flags, read_modes_file
-from npu_emu.errors import blame, warn
+from npu_emu.errors import blame, require, require_known, warn
 
 
 @Parameter(name="*", group=Group.create_ordered("Fusion"))
@@ -36,8 +36,7 @@ class FusionFlags:
             self.fusion or self.fusion_switch_file or self.optimization_switch or self.oo_level
         ):
             return False
-        if self.oo_level not in (None, "O1", "O3"):
-            warn(f"ATC would refuse --oo_level={self.oo_level}, which is taken as O3")
+        require_known("--oo_level", [self.oo_level or "O3"], ["O1", "O3"])
         enabled = fusions.UNSWITCHABLE if self.oo_level == "O1" else fusions.ALL_PASSES
         if self.fusion_switch_file:
             from_file = fusions.read_switch_file(self.fusion_switch_file)
@@ -54,8 +53,7 @@ class FusionFlags:
                 warn("--op_precision_mode silences --op_select_implmode, as it does in ATC")
             return read_modes_file(self.op_precision_mode)
         if not self.op_select_implmode:
-            if op_types:
-                warn("--optypelist_for_implmode has no effect without --op_select_implmode")
+            require(not op_types, "--optypelist_for_implmode needs --op_select_implmode")
             return {}
         modes = modes_of_flags(self.op_select_implmode, op_types)
         if not modes:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
+from npu_emu.errors import NpuEmuError
 from npu_emu.reporting.reports import Listing
 
 
@@ -30,4 +31,10 @@ def inspect(
             rows = [{"type": kind, "nodes": names} for kind, names in error.nodes.items()]
             Listing("unsupported", {"model": model}, "unsupported", rows).save(common.json)
         raise
-    return common.finish(loaded.lower(flags.sample(loaded, shapes_suffice=True)))
+    try:
+        graph = loaded.lower(flags.sample(loaded, shapes_suffice=True))
+    except NpuEmuError:  # A size may be open, or depend on data.
+        if not flags.draws(loaded):
+            raise
+        graph = loaded.lower(flags.sample(loaded))
+    return common.finish(graph)

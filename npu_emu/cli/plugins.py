@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from npu_emu.errors import NpuEmuError, require
+from npu_emu.storage import protect
 
 _PLUGINS: list[dict[str, Any]] = []
 
@@ -14,6 +15,8 @@ _PLUGINS: list[dict[str, Any]] = []
 def run_plugin(path: Path) -> dict[str, Any]:
     """Run the file; gives the names that it defines."""
     require(path.is_file(), f"the plugin {path} is not a file")
+    protect(path)
+    loaded = set(sys.modules)
     sys.path.append(str(path.resolve().parent))
     try:
         # Operators are found as live subclasses, so the plugin's names must stay referenced.
@@ -25,4 +28,7 @@ def run_plugin(path: Path) -> dict[str, Any]:
         raise NpuEmuError(
             f"the plugin {path} failed{where}: {type(error).__name__}: {error}"
         ) from error
+    for name in sys.modules.keys() - loaded:
+        if isinstance(file := getattr(sys.modules[name], "__file__", None), str):
+            protect(file)
     return _PLUGINS[-1]

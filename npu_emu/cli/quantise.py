@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.cli.samples import ImageFlags, open_dataset
+from npu_emu.errors import require
 
 
 def quantise(
@@ -40,6 +41,7 @@ def quantise(
     """
     from npu_emu.quantising.job import Job
 
+    require(input or images == ImageFlags(), "the flags for images need --input")
     common.start()
     flags = ModelFlags(input=input or [], input_shape=input_shape, insert_op_conf=insert_op_conf)
     job = Job(
@@ -51,6 +53,5 @@ def quantise(
         record=record,
         symmetric=symmetric,
         batch_num=batch_num,
-        other_outputs=[common.json] if common.json else [],
     )
     return common.finish(job.run())

@@ -34,16 +34,18 @@ def run(
     loaded = flags.load(model, chip)
     inputs = flags.sample(loaded)
     outputs = loaded(inputs)
+    files = write_arrays(output, outputs) if output else {}
     notes = []
     if dump:
         notes.append(f"Wrote {len(write_reference(loaded, inputs, dump))} tensors to {dump}.")
-    files = write_arrays(output, outputs) if output else {}
     if not output:
         notes.append("Add --output FOLDER to save the outputs.")
     rows = [_summary(name, array) | {"file": files.get(name)} for name, array in outputs.items()]
     if any(row["nonfinite"] for row in rows):
         notes.append("An output holds inf or NaN; `npu-emu compare` finds the node that causes it.")
     facts = {"model": model, "numerics": str(loaded.numerics)}
+    if flags.draws(loaded):
+        facts["inputs"] = f"random (seed {flags.seed})"
     return common.finish(Listing("run", facts, "outputs", rows, notes))
 
 

@@ -36,7 +36,7 @@ class ImageFlags:
             return None
         return Preprocess(
             mean=_numbers("--mean", self.mean or "0"),
-            scale=_numbers("--scale", self.scale or "1"),
+            scale=_numbers("--scale", self.scale) if self.scale else None,
             channels=self.channels or "RGB",
             resize=self.resize or "stretch",
         )
@@ -59,7 +59,7 @@ def open_dataset(model: "Model", flags: ModelFlags, images: ImageFlags) -> "Data
             preprocess is None or (flags.insert_op_conf and not images.resize),
             "--mean, --scale, --channels and --resize are for images",
         )
-        return Dataset(declared, flags.samples(model), preprocess)
+        return Dataset(declared, flags.samples(model), preprocess, is_random=flags.draws(model))
     if names == [None]:
         return Dataset(declared, paths[0], preprocess)
     require(

@@ -19,6 +19,7 @@ from npu_emu import limits
 from npu_emu.errors import NpuEmuError, blame, require
 from npu_emu.layout import TensorDesc
 from npu_emu.numerics.dtypes import BFLOAT16, as_dtype, bit_width, is_float
+from npu_emu.onnx_io.side_files import protect_side_files
 from npu_emu.onnx_io.tensors import contents
 from npu_emu.storage import PathLike, accessing, file_stems, staged_folder
 
@@ -89,6 +90,7 @@ def _read_tensor_proto(path: Path) -> dict[str, np.ndarray]:
     except DecodeError:
         proto = onnx.TensorProto()
     require(proto.data_type, f"{path} is not a whole ONNX TensorProto")
+    protect_side_files([proto], path)
     with blame(str(path)):
         return {proto.name: contents(ir.serde.deserialize_tensor(proto), path)}
 

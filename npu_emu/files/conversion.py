@@ -9,10 +9,11 @@ import numpy as np
 
 from npu_emu import limits
 from npu_emu.arguments import as_integer, as_integers, as_path, require_type
-from npu_emu.errors import NpuEmuError, blame, require, unknown
+from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown
 from npu_emu.files.arrays import (
     ARRAY_SUFFIXES,
     RAW_SUFFIXES,
+    array_names,
     for_npy,
     read_array,
     read_raw,
@@ -69,18 +70,21 @@ def read_tensor(
     if path.suffix.lower() in RAW_SUFFIXES:
         if origin_shape is None or dtype is None:
             raise NpuEmuError(f"{path} is raw data; give its --origin_shape and --dtype")
+        require(name is None, f"{path} is raw data, whose one tensor has no name")
         _require_little_endian(dtype)
         origin = origin or (given if given.letters else usual_origin(given, len(origin_shape)))
         desc = TensorDesc(origin_shape, dtype, origin, given, c0, groups)
-        return Tensor(read_raw(path, desc), desc)  # type: ignore[arg-type]
+        return Tensor(read_raw(path, _with_c0(desc, c0)), desc)  # type: ignore[arg-type]
     if path.suffix.lower() in ARRAY_SUFFIXES:
-        data = _as_stored(read_array(path, name or ""), dtype)
+        require_known(f"array in {path}", filter(None, [name]), array_names(path))
+        data = read_array(path, name or "")
     else:
         dumped = _pick(path, name or "output:0")
         with blame(str(path)):
             data, given = dumped.device_array(), as_format(format or dumped.format)
             origin_shape = dumped.origin_shape if origin_shape is None else origin_shape
             origin, groups = origin or dumped.origin_format, max(groups, dumped.groups)
+    data = _as_stored(data, dtype)
     if origin_shape is None:
         require(
             not given.is_blocked,
@@ -91,7 +95,7 @@ def read_tensor(
         given = Format.ND if origin is None else origin
     with blame(str(path)):
         desc = fit_layout(data, given, origin_shape, origin, groups)
-    return Tensor(data.reshape(desc.shape), desc)  # type: ignore[arg-type]
+    return Tensor(data.reshape(desc.shape), _with_c0(desc, c0))  # type: ignore[arg-type]
 
 
 def converted(
@@ -106,7 +110,7 @@ def converted(
     desc = source.replace(
         dtype=dtype or source.dtype, origin_format=origin, format=target, c0=c0, groups=groups
     )
-    limits.check_fits_memory(desc, desc.nbytes)
+    limits.check_fits_memory(_with_c0(desc, c0), desc.nbytes)
     values = source.blocking.unpack(np.asarray(tensor.data))
     with np.errstate(all="ignore"):
         cast = values.astype(desc.dtype)
@@ -122,6 +126,11 @@ def write_tensor(path: PathLike, tensor: Tensor) -> None:
     data, suffix = np.asarray(tensor.data), Path(path).suffix.lower()
     require(suffix in (".npy", *RAW_SUFFIXES), f"name the file to write .npy or .bin, not {path}")
     write_file(path, _npy_bytes(data) if suffix == ".npy" else to_bytes(data))
+
+
+def _with_c0(desc: TensorDesc, c0: int | None) -> TensorDesc:
+    require(c0 in (None, desc.c0), f"{desc} has no C0 of {c0}")
+    return desc
 
 
 def _npy_bytes(array: np.ndarray) -> bytes:

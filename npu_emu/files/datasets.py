@@ -14,16 +14,20 @@ from typing import Any
 
 from npu_emu.arguments import require_type
 from npu_emu.errors import NpuEmuError, require, require_known
-from npu_emu.files.arrays import ARRAY_SUFFIXES, RAW_SUFFIXES
 from npu_emu.files.image_bytes import read_image_bytes
-from npu_emu.files.images import IMAGE_SUFFIXES, Preprocess, read_image
+from npu_emu.files.images import IMAGE_SUFFIXES, Preprocess, UnstatedScale, read_image
 from npu_emu.files.inputs import read_file_as_input, read_file_by_name
 from npu_emu.frontend.image_input import ImageInput
 from npu_emu.onnx_io.tensors import Declared
 from npu_emu.runtime.inputs import by_name
-from npu_emu.storage import accessing
+from npu_emu.storage import accessing, protect
 
-_SUFFIXES = (*ARRAY_SUFFIXES, *RAW_SUFFIXES, *IMAGE_SUFFIXES)
+# Any other file in a folder is a sample, so one that cannot be read bars a pass.
+_NO_SAMPLE = re.compile(
+    r"\..*|readme|licen[cs]e|notice|thumbs\.db|.*\.(onnx|onnx[._]data|om|py|pyc|ipynb|sh)"
+    r"|.*\.(txt|md|rst|log|names|[ct]sv|jsonl?|xml|ya?ml|toml|ini|cfg|html|pdf|li?st|docx|xlsx)",
+    re.IGNORECASE,
+)
 
 _Entry = tuple[str, Any]
 """A sample's name, and the sample as it was given: arrays, or the files that hold them."""
@@ -50,17 +54,25 @@ class Dataset:
 
     Attributes:
         size: how many there are, if that is known beforehand.
-        has_images: whether an image file has been read.
-        has_raw_images: whether one became floats with no `preprocess`.
+        is_random: whether they are made up, and so prove nothing about accuracy.
     """
 
     def __init__(
-        self, declared: Sequence[Declared], inputs: Any, preprocess: Preprocess | None = None
+        self,
+        declared: Sequence[Declared],
+        inputs: Any,
+        preprocess: Preprocess | None = None,
+        *,
+        is_random: bool = False,
     ) -> None:
         require_type("preprocess", preprocess, Preprocess | None, "an npu_emu.Preprocess")
         self._declared = {entry.name: entry for entry in declared}
         self._required = [entry.name for entry in declared if not entry.has_default]
-        self.preprocess, self.has_images, self.has_raw_images = preprocess, False, False
+        self.preprocess, self.is_random = preprocess, is_random
+        self._uses_preprocess = any(isinstance(entry, ImageInput) for entry in declared)
+        for given in inputs.values() if isinstance(inputs, Mapping) else [inputs]:
+            if _is_path(given):
+                protect_samples(Path(given))
         self._named: list[_Entry] | None = self._files_in_folders(inputs)
         self._given = inputs if _holds_samples(inputs, len(self._required)) else [inputs]
         counted = self._given if self._named is None else self._named
@@ -76,8 +88,15 @@ class Dataset:
                 feeds = by_name(list(self._declared.values()), self._read(given))
                 # A loader may fill the same buffer again, and the worst sample is needed later.
                 yield Sample(index, name, feeds if self._is_repeatable else deepcopy(feeds))
+            except UnstatedScale:
+                raise
             except NpuEmuError as error:
                 yield Unusable(index, name, str(error))
+        require(
+            self.preprocess is None or self._uses_preprocess,
+            "the preprocessing (--mean, --scale, --channels, --resize) is for images, and no "
+            "sample is an image file",
+        )
 
     @contextmanager
     def repeatable(self) -> Iterator[Iterable[Sample | Unusable]]:
@@ -119,10 +138,9 @@ class Dataset:
         if path.suffix.lower() not in IMAGE_SUFFIXES:
             return read_file_as_input(path, self._declared[name], "input")
         declared, preprocess = self._declared[name], self.preprocess or Preprocess()
-        self.has_images = True
+        self._uses_preprocess = True
         if isinstance(declared, ImageInput):
             return read_image_bytes(path, declared, preprocess)
-        self.has_raw_images = self.preprocess is None
         return read_image(path, declared, preprocess)
 
     def _files_in_folders(self, inputs: Any) -> list[_Entry] | None:
@@ -135,6 +153,9 @@ class Dataset:
             }
             if len(folders) < 2 or not all(map(_is_folder, folders.values())):
                 return [(str(file.relative_to(inputs)), file) for file in _sample_files(inputs)]
+            inside = {file for folder in folders.values() for file in _sample_files(folder)}
+            for file in _sample_files(inputs):
+                require(file in inside, f"{file} lies outside the folders {', '.join(folders)}")
             inputs = folders
         if not isinstance(inputs, Mapping) or not any(map(_is_folder, inputs.values())):
             return None
@@ -185,20 +206,29 @@ def _is_folder(given: Any) -> bool:
     return _is_path(given) and os.path.isdir(given)  # noqa: PTH112  (It never raises.)
 
 
+def protect_samples(path: Path) -> None:
+    """Protect a sample, or those in a folder, whether or not they come to be read."""
+    for file in _sample_files(path) if _is_folder(path) else [path]:
+        protect(file)
+
+
 def _sample_files(folder: str | os.PathLike[str]) -> list[Path]:
-    """In subfolders too, with 2 before 10, and without hidden files such as macOS leaves."""
+    """In subfolders too, with 2 before 10."""
 
     def in_order(path: Path) -> list[Any]:
         parts = re.split(r"([0-9]+)", str(path))
         return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
-    with accessing("read", folder):
-        files = [
-            path
-            for path in Path(folder).rglob("*")
-            if path.suffix.lower() in _SUFFIXES and not path.is_dir()
-            if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        ]
+    def below(parent: Path, above: set[Path]) -> Iterator[Path]:
+        """Unlike `rglob`, it follows links to folders, and reports one that cannot be listed."""
+        with accessing("read", parent):
+            for path in parent.iterdir():
+                if not path.is_dir():
+                    yield from () if _NO_SAMPLE.fullmatch(path.name) else [path]
+                elif not path.name.startswith(".") and path.resolve() not in above:
+                    yield from below(path, above | {path.resolve()})
+
+    files = list(below(Path(folder), {Path(folder).resolve()}))
     require(files, f"{folder} holds no .npy, .npz, .pb, .bin or image file")
     return sorted(files, key=in_order)
 

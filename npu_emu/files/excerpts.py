@@ -1,6 +1,7 @@
 """A few nodes of a model with their inputs, saved for a bug report."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from npu_emu.arguments import as_path, require_type
@@ -19,9 +20,17 @@ from npu_emu.passes import Target
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.options import Options
-from npu_emu.storage import PathLike, staged_folder
+from npu_emu.storage import PathLike, guarded, protect, reserve, staged_folder
+
+_MODEL, _INPUTS, _EXPECTED = "model.onnx", "inputs.npz", "expected.npz"
 
 
+def reserve_files(folder: Path) -> None:
+    for name in _MODEL, _INPUTS, _EXPECTED:
+        reserve(folder / name, named=False)
+
+
+@guarded()
 def save_nodes(
     model: Model, inputs: Any, folder: PathLike, first: str, last: str | None = None
 ) -> None:
@@ -53,6 +62,8 @@ def save_nodes(
     folder = as_path("folder", folder)
     compiler, feeds = model.compiler, model.compiler.feeds(inputs)
     file = compiler.source.file
+    if file.path:
+        protect(file.path)
     proto = file.to_proto()
     whole = normalise(proto, has_custom_parser).graph
     for name in feeds.keys() & whole.initializers.keys():  # A given value replaces the default.
@@ -66,9 +77,9 @@ def save_nodes(
     feeds = plain.feeds(feeds | taken)
     arrays = feeds | Model(plain)(feeds)
     with staged_folder(folder) as scratch:
-        (scratch / "model.onnx").write_bytes(excerpt.to_proto(arrays).SerializeToString())
-        write_archive(scratch / "inputs.npz", {name: arrays[name] for name in excerpt.inputs})
-        write_archive(scratch / "expected.npz", {name: arrays[name] for name in excerpt.outputs})
+        (scratch / _MODEL).write_bytes(excerpt.to_proto(arrays).SerializeToString())
+        write_archive(scratch / _INPUTS, {name: arrays[name] for name in excerpt.inputs})
+        write_archive(scratch / _EXPECTED, {name: arrays[name] for name in excerpt.outputs})
 
 
 def _as_the_file_takes(entry: Declared, x: Any) -> Any:

@@ -16,9 +16,16 @@ from npu_emu.numerics.dtypes import FLOAT32, is_float
 from npu_emu.onnx_io.tensors import Declared
 from npu_emu.storage import accessing
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif"),
+    *(".webp", ".tif", ".tiff", ".ppm", ".pgm"),
+)
 
 _LETTERBOX_GREY = 114
+
+
+class UnstatedScale(NpuEmuError):
+    """The fault is in the call, and so in no single sample."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +34,8 @@ class Preprocess:
 
     Args:
         mean: one number, or one for each channel in the order of `channels`.
-        scale: one number, or one for each channel in that order.
+        scale: one number, or one for each channel in that order. A float input needs it, as no
+            file says whether its model takes 0 to 1 or 0 to 255.
         channels: the order of the colours that the model takes.
         resize: "stretch" to the size; "crop" the middle after scaling; or "letterbox", which
             scales the whole image into the middle of a grey one. All are bilinear.
@@ -35,7 +43,7 @@ class Preprocess:
     """
 
     mean: float | Sequence[float] = 0.0
-    scale: float | Sequence[float] = 1.0
+    scale: float | Sequence[float] | None = None
     channels: Literal["RGB", "BGR"] = "RGB"
     resize: Literal["stretch", "crop", "letterbox"] = "stretch"
     size: Sequence[int] | None = None
@@ -46,8 +54,8 @@ class Preprocess:
         size = None if self.size is None else as_integers("size", self.size)
         if size is not None and (len(size) != 2 or min(size) < 1):
             raise wrong_argument("size", "(height, width)", self.size)
-        mean, scale = _per_channel("mean", self.mean), _per_channel("scale", self.scale)
-        set_fields(self, mean=mean, scale=scale, size=size)
+        scale = None if self.scale is None else _per_channel("scale", self.scale)
+        set_fields(self, mean=_per_channel("mean", self.mean), scale=scale, size=size)
 
 
 def read_image(path: Path, declared: Declared, preprocess: Preprocess) -> np.ndarray:
@@ -61,16 +69,22 @@ def read_image(path: Path, declared: Declared, preprocess: Preprocess) -> np.nda
         channels in (1, 3) or not isinstance(channels, int),
         f"{path} is an image, but {declared.name!r} is {declared}, without 1 or 3 channels",
     )
+    dtype = declared.dtype or FLOAT32
+    if is_float(dtype) and preprocess.scale is None:
+        raise UnstatedScale(
+            f"{path} has pixels of 0 to 255, and {declared.name!r} takes floats; state the model's "
+            "scale, as in --scale 1/255 or --scale 1 (preprocess=Preprocess(scale=...))"
+        )
     image = read_resized(path, "L" if channels == 1 else "RGB", extents, preprocess)
     pixels = np.atleast_3d(np.asarray(image, FLOAT32))
     if preprocess.channels == "BGR":
         pixels = pixels[..., ::-1]
-    mean, scale = np.asarray(preprocess.mean, FLOAT32), np.asarray(preprocess.scale, FLOAT32)
+    mean, scale = np.asarray(preprocess.mean, FLOAT32), np.asarray(preprocess.scale or 1, FLOAT32)
     require(
         max(mean.size, scale.size) <= pixels.shape[-1],
         f"{declared.name!r} has one channel, so mean and scale are one number each",
     )
-    values, dtype = (pixels - mean) * scale, declared.dtype or FLOAT32
+    values = (pixels - mean) * scale
     require(
         is_float(dtype) or np.array_equal(values, values.astype(dtype)),
         f"{declared.name!r} is {dtype}, which cannot hold these pixels; leave out mean and scale",
@@ -102,10 +116,14 @@ def _decoded(path: Path, mode: str) -> Image.Image:
     with accessing("read", path), path.open("rb") as file:
         try:
             with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-                image = ImageOps.exif_transpose(Image.open(file))
+                opened = Image.open(file)
+                # The further pictures in a camera's JPEG are previews.
+                frames = 1 if opened.format == "MPO" else getattr(opened, "n_frames", 1)
+                require(frames == 1, f"{path} holds {frames} pictures; save each as a file")
+                image = ImageOps.exif_transpose(opened)
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise NpuEmuError(f"{path} has over {Image.MAX_IMAGE_PIXELS:,} pixels") from None
-        except (OSError, ValueError, SyntaxError):
+        except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError):
             raise NpuEmuError(f"{path} is not a whole image file") from None
     require(
         not image.mode.startswith(("I", "F")),

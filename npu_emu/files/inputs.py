@@ -1,11 +1,10 @@
 """A model's inputs: from files, or seeded random ones."""
 
 import math
-import os
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from npu_emu import limits
@@ -16,7 +15,7 @@ from npu_emu.frontend.image_input import ImageInput
 from npu_emu.layout import TensorDesc
 from npu_emu.numerics.dtypes import FLOAT32, bit_width, is_float
 from npu_emu.onnx_io.tensors import Declared
-from npu_emu.storage import accessing, expand_home
+from npu_emu.storage import accessing, expand_home, shell_word
 
 Sample = dict[str, np.ndarray]
 
@@ -53,22 +52,10 @@ def read_samples(
     found = {name: given for name, given in found.items() if given or name in needed}
     count = max(map(len, found.values()), default=1)
     for name, given in found.items():
-        entry = shlex.quote(f"{name}=FILE")
+        entry = shell_word(f"{name}=FILE")
         require(given, f"no file is given for {name!r} ({inputs[name]}); add --input {entry}")
         require(len(given) in (1, count), f"{role} {name!r} has {len(given)} of {count} samples")
     return [{name: given[at % len(given)] for name, given in found.items()} for at in range(count)]
-
-
-def holds_only_preprocessed(specs: Sequence[str]) -> bool:
-    """Whether these NAME=FILE and FILE entries are array files with floats, and without bytes."""
-    dtypes = []
-    for spec in specs:
-        paths = (Path(expand_home(text)) for text in (spec, spec.partition("=")[2]))
-        path = next(filter(os.path.isfile, paths), None)
-        if path is None or path.suffix.lower() not in ARRAY_SUFFIXES:
-            return False
-        dtypes += [read_array(path, name).dtype for name in array_names(path)]
-    return any(map(is_float, dtypes)) and np.dtype(np.uint8) not in dtypes
 
 
 def read_file_by_name(
@@ -85,6 +72,8 @@ def read_file_by_name(
         require_known(f"{role} in {path}", names, inputs)
     if others := [repr(name) for name in names if name not in inputs]:
         message = f"{path} also holds {', '.join(others)}, which the model does not take"
+        left_out = [repr(n) for n, entry in inputs.items() if entry.has_default and n not in names]
+        require(not left_out, f"{message}; remove that, or name it {' or '.join(left_out)}")
         warn(message)
     return {name: read_array(path, name) for name in known}
 
@@ -108,12 +97,11 @@ def read_file_as_input(path: Path, declared: Declared, role: str) -> np.ndarray:
     with blame(f"{role} {declared.name!r}"):
         array = read_raw(path, desc)
     if role == "input" and free > 1:
-        shape = shlex.quote(f"{declared.name}:{','.join(map(str, desc.shape))}")
-        message = (
-            f"{path} is read as {desc}, going by its size, which data of a wider dtype would also "
-            f"have; confirm it with --input_shape {shape}"
+        shape = shell_word(f"{declared.name}:{','.join(map(str, desc.shape))}")
+        raise NpuEmuError(
+            f"{path} has the size of {desc}, as less data of a wider dtype would; save it as .npy, "
+            f"or confirm it with --input_shape {shape}"
         )
-        warn(message)
     return array
 
 
@@ -122,6 +110,18 @@ def placeholder_shape(declared: Declared) -> tuple[int, ...]:
     if declared.shape is None:
         raise NpuEmuError(f"input {declared.name!r} has no shape; give --input or --input_shape")
     return tuple(dim if isinstance(dim, int) else 1 for dim in declared.shape)
+
+
+def placeholders(declared: Sequence[Declared]) -> dict[str, jax.ShapeDtypeStruct]:
+    """Shapes with no data. Of the free extents, only a batch can be taken to be 1."""
+    for entry in declared:
+        require(
+            all(isinstance(dim, int) for dim in (entry.shape or ())[1:]),
+            f"the file leaves the shape of {entry.name!r} open ({entry}); give --input_shape",
+        )
+    return {
+        e.name: jax.ShapeDtypeStruct(placeholder_shape(e), e.dtype or FLOAT32) for e in declared
+    }
 
 
 def random_sample(declared: Sequence[Declared], seed: int) -> Sample:

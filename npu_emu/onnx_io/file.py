@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError, Message
 from npu_emu.arguments import as_path
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.numerics.dtypes import bit_width
+from npu_emu.onnx_io.side_files import protect_model
 
 ModelLike = str | os.PathLike[str] | onnx.ModelProto
 Proto = TypeVar("Proto", bound=Message)
@@ -94,4 +95,5 @@ def read_proto(model: ModelLike) -> onnx.ModelProto:
         if not is_pointer:
             cause = "it is truncated or in another format; export or download it again"
         raise NpuEmuError(f"{model} is not an ONNX model: {cause}")
+    protect_model(proto, Path(model))
     return proto

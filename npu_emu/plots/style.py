@@ -1,9 +1,12 @@
 """What all pictures share."""
 
 import io
+import os
 from typing import Any
 
 from matplotlib.figure import Figure
+
+from npu_emu.storage import reserve
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -13,6 +16,11 @@ PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW)
 
 class Picture(Figure):
     """A Figure that shows in a notebook by itself, without pyplot and its global state."""
+
+    def savefig(self, fname: Any, *args: Any, **options: Any) -> None:
+        if isinstance(fname, str | os.PathLike):
+            reserve(fname)
+        super().savefig(fname, *args, **options)
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()

@@ -1,13 +1,11 @@
 """One run of `quantise`: choose the scales, rewrite, try the new file, and only then write."""
 
-import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from npu_emu.adapting.editing.draft import Draft
@@ -17,6 +15,7 @@ from npu_emu.adapting.int8.layers import WEIGHTED, is_a
 from npu_emu.adapting.int8.qdq import QDQ, convert_qdq
 from npu_emu.adapting.proof import prove
 from npu_emu.arguments import as_flag, as_integer, as_names, as_path
+from npu_emu.checks.accuracy.preprocessing import PreprocessingCheck
 from npu_emu.errors import muted, require, require_known
 from npu_emu.files.datasets import Dataset, Sample, Unusable
 from npu_emu.files.images import Preprocess
@@ -27,12 +26,7 @@ from npu_emu.quantising.calibration import calibrate
 from npu_emu.quantising.deploy import POOLINGS, find_layers, write_layers
 from npu_emu.quantising.report import Quantisation
 from npu_emu.runtime import Model, load
-from npu_emu.storage import PathLike, accessing, staged_folder
-
-_RAW_IMAGES = (
-    "The images were fed as RGB from 0 to 255. If the model takes others, the scales are wrong: "
-    "give preprocess= (--mean, --scale and --channels)."
-)
+from npu_emu.storage import PathLike, accessing, guarded, scratch_folder
 
 
 def quantise(
@@ -53,7 +47,7 @@ def quantise(
 
     Args:
         model: a path or an `onnx.ModelProto`.
-        inputs: real samples, as for `compare`. None will do with a QDQ model or a `record`.
+        inputs: real samples, as for `compare`. None with a `record`; a QDQ model needs none.
         output: the new ONNX file.
         skip: the names of the layers to leave in float.
         record: a record file whose scales and layers to take, in place of a calibration.
@@ -79,6 +73,7 @@ def quantise(
     def open_dataset(loaded: Model) -> Dataset:
         return Dataset(loaded.compiler.accepted_inputs, inputs, preprocess)
 
+    require(inputs is not None or preprocess is None, "preprocess is for the images in inputs")
     return Job(
         model,
         as_path("output", output),
@@ -93,7 +88,7 @@ def quantise(
 
 @dataclass(frozen=True)
 class Job:
-    """The arguments of `quantise`. `other_outputs` are files that the caller goes on to write."""
+    """The arguments of `quantise`."""
 
     model: ModelLike
     output: Path
@@ -103,22 +98,40 @@ class Job:
     record: Path | None
     symmetric: bool
     batch_num: int | None
-    other_outputs: Sequence[Path] = ()
 
     @property
     def record_file(self) -> Path:
         return self.output.parent / f"{self.output.stem}_record.txt"
 
+    @property
+    def _writes_record(self) -> bool:
+        """Not where that is the very file that gives the scales."""
+        with accessing("write", self.record_file):
+            return not (
+                self.record and self.record_file.exists() and self.record.samefile(self.record_file)
+            )
+
+    @guarded()
     def run(self) -> Quantisation:
         if self.batch_num is not None:
             as_integer("batch_num", self.batch_num, 1)
+            require(self.open_dataset, "batch_num counts samples; give --input (inputs)")
+        require(
+            not (self.record and (self.open_dataset or self.symmetric)),
+            "a record takes the place of a calibration; leave out --input (inputs) and symmetric",
+        )
         original, draft = self.load(self.model), self._draft()
         is_qdq = any(is_a(node, *QDQ) for node in draft.nodes())
-        require(not (is_qdq and self.record), "a QDQ model has its own scales, and takes no record")
+        require(
+            not (is_qdq and (self.record or self.symmetric)),
+            "a QDQ model has its own scales, and takes no record and no symmetric",
+        )
         with ExitStack() as stack:
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="npu-emu-")))
+            scratch = stack.enter_context(scratch_folder())
             dataset = self.open_dataset(original) if self.open_dataset else None
             samples = stack.enter_context(dataset.repeatable()) if dataset else None
+            if dataset and samples is not None:
+                _require_right_aipp(original, dataset, islice(samples, self.batch_num))
             report = self._convert(draft) if is_qdq else self._quantise(draft, original, samples)
             trial = OutputFiles(self.output).write_trial(draft, scratch)
             with muted():
@@ -128,17 +141,13 @@ class Job:
                 require(proof.ok, f"the deploy model differs from the QDQ model: {proof.fault}")
                 note = f"It agrees with the QDQ model on {proof.samples:,} sample(s)."
                 report = replace(report, samples=proof.samples, notes=[note])
-            self._publish(trial, report)
-        is_raw = dataset and dataset.has_raw_images
-        return replace(report, notes=[*report.notes, *([_RAW_IMAGES] if is_raw else [])])
+            record = {self.record_file: format_records(report.layers)}
+            OutputFiles(self.output).publish(trial, record if self._writes_record else {})
+        return report
 
     def _draft(self) -> Draft:
-        path = path_of(self.model)
-        draft = Draft(with_text_names(read_proto(self.model)), path)
-        originals = [*([path] if path else []), *draft.side_files]
-        files = OutputFiles(self.output)
-        files.require_apart_from(originals, [self.record_file, *self.other_outputs])
-        files.require_apart_from(filter(None, [self.record]), self.other_outputs)
+        draft = Draft(with_text_names(read_proto(self.model)), path_of(self.model))
+        OutputFiles(self.output).reserve(draft, *[self.record_file] * self._writes_record)
         nodes = draft.nodes()
         require(
             not any(node.op_type == "AscendQuant" for node in nodes),
@@ -181,16 +190,13 @@ class Job:
         remove_leftovers(draft)
         return Quantisation(self.output, self.record_file, records, in_float, count, notes)
 
-    def _publish(self, trial: Path, report: Quantisation) -> None:
-        """All files appear together. A record file that was read is not written over."""
-        with accessing("write", self.record_file):
-            was_read = (
-                self.record and self.record_file.exists() and self.record.samefile(self.record_file)
-            )
-        with staged_folder(self.output.parent) as staged:
-            for file in trial.parent.iterdir():
-                if file.stat().st_size:
-                    shutil.copyfile(file, staged / file.name)
-            if not was_read:
-                text = format_records(report.layers)
-                (staged / self.record_file.name).write_text(text, encoding="utf-8")
+
+def _require_right_aipp(
+    model: Model, dataset: Dataset, samples: Iterable[Sample | Unusable]
+) -> None:
+    """Beside AIPP, a stated preprocessing is what the file must match, as for `compare`."""
+    check = PreprocessingCheck(model.compiler.inputs, dataset.preprocess)
+    for sample in samples if check.is_asked else ():
+        if isinstance(sample, Sample):
+            check.add(sample.feeds)
+    require(not check.doubts(), "; ".join(check.doubts()))

@@ -138,7 +138,7 @@ class PipeConsole(Console):
 
 
 def print_blocks(blocks: Iterable[Block], file: IO[str]) -> None:
-    """A terminal gets colour and wrapped lines; a pipe gets neither."""
+    """A terminal gets colour and tables of its width. No line is broken, so a command pastes."""
     width = None if file.isatty() else _PIPE_WIDTH
     console = PipeConsole(file=file, width=width, force_terminal=file.isatty(), force_jupyter=False)
     after_table = False
@@ -152,9 +152,9 @@ def print_blocks(blocks: Iterable[Block], file: IO[str]) -> None:
                     console.print(Text(printable(title), "bold"))
                 console.print(block.as_rich())
             case Verdict(ok, text):
-                console.print(Text(printable(text), f"bold {_COLOURS[ok][0]}"))
+                console.print(Text(printable(text), f"bold {_COLOURS[ok][0]}"), soft_wrap=True)
             case _:
-                console.print(Text(printable(block)))
+                console.print(Text(printable(block)), soft_wrap=True)
 
 
 def blocks_as_html(blocks: Iterable[Block]) -> str:
@@ -166,7 +166,9 @@ def blocks_as_html(blocks: Iterable[Block]) -> str:
                 return (
                     f'<p style="color:{_COLOURS[ok][1]}"><b>{html.escape(printable(text))}</b></p>'
                 )
-        return f"<p>{html.escape(printable(block))}</p>"
+        # A browser would join the spaces of a name in a command.
+        style = ' style="white-space:pre-wrap"' if "  " in block.strip() else ""
+        return f"<p{style}>{html.escape(printable(block))}</p>"
 
     # The classes keep a notebook from reading $...$ in a name as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(as_html, blocks))}</div>'

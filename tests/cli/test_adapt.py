@@ -57,3 +57,20 @@ def test_bad_input(flags, cli, faulty):
     status, _, err = cli(f"adapt m.onnx --input x.npy {flags}")
     assert (status, err.startswith("error")) == (2, True)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_random_inputs_make_nothing_ready_and_replace_no_tuned_model(cli, faulty):
+    status, out, _ = cli("adapt m.onnx --output new.onnx --json r.json")
+    report = json.loads(Path("r.json").read_text())
+    assert (status, report["ok"], report["comparison"]["random_inputs"]) == (1, False, True)
+    assert out.startswith("INCONCLUSIVE: new.onnx is written, but was tried only on random")
+    assert cli("adapt m.onnx --input x.npy --output new.onnx")[0] == 0
+    assert cli("adapt m.onnx --output new.onnx")[0] == 2
+    assert Path("new_keep_dtype.cfg").read_text() == "exp\ntotal\nshare\n"
+
+
+@pytest.mark.parametrize(("flags", "is_stopped"), [("", False), ("--seconds 0", True)])
+def test_a_search_that_time_ends_says_so(cli, faulty, flags, is_stopped):
+    _, out, _ = cli(f"adapt m.onnx --input x.npy --output new.onnx --json r.json {flags}")
+    assert ("was stopped before its end" in out) == is_stopped
+    assert json.loads(Path("r.json").read_text())["comparison"]["search_stopped"] == is_stopped

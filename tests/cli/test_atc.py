@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from npu_emu import NpuEmuWarning
-from npu_emu.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS
+from npu_emu import NpuEmuError, NpuEmuWarning
+from npu_emu.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS, UNMODELLED_FLAGS
 from npu_emu.cli.atc import normalise_arguments, parse_input_shape, parse_shape, punctuation_hint
 from npu_emu.cli.flags import ChipFlags, ModelFlags
 from npu_emu.cli.fusion_flags import FusionFlags
@@ -33,10 +33,22 @@ def test_punctuation_in_the_name_of_a_file_gets_no_hint(tmp_path):
     assert punctuation_hint([str(path), f"x={path}", f"--input=x={path}", "H=8,K=2"]) is None
 
 
-def test_a_command_that_emulates_nothing_says_so_of_the_other_flags():
-    with pytest.warns(NpuEmuWarning, match="--insert_op_conf has no effect on this command"):
-        kept = normalise_arguments(["check", "atc", "--model=m", "--insert_op_conf", "a.cfg"])
-    assert kept == ["check", "--model=m"]
+def test_only_flags_that_change_no_number_are_left_out():
+    with pytest.warns(NpuEmuWarning, match="has no effect"):
+        kept = normalise_arguments(["run", "atc", "--model=m", "--log", "info", "--sparsity=0"])
+    assert kept == ["run", "--model=m"]
+    with pytest.raises(NpuEmuError, match="can change a device's results"):
+        normalise_arguments(["run", "atc", "--model=m", "--sparsity=1"])
+
+
+@pytest.mark.parametrize("command", ["check", "compare --input mild.npy"])
+@pytest.mark.parametrize(
+    "flag",
+    ["insert_op_conf", "customize_dtypes", "fusion_switch_file", "op_precision_mode", "keep_dtype"],
+)
+def test_a_missing_option_file_is_refused(cli, faulty, command, flag):
+    status, out, err = cli(f"{command} --model=m.onnx --input_shape=x:4,10 --{flag}=typo.cfg")
+    assert (status, out, "cannot read typo.cfg" in err) == (2, "", True)
 
 
 def test_a_flag_is_honoured_or_reported_and_not_both():
@@ -44,7 +56,7 @@ def test_a_flag_is_honoured_or_reported_and_not_both():
         field.name for group in (ChipFlags, FusionFlags, ModelFlags) for field in fields(group)
     }
     assert honoured >= EMULATION_FLAGS
-    assert honoured.isdisjoint(IGNORED_FLAGS)
+    assert honoured.isdisjoint(IGNORED_FLAGS | UNMODELLED_FLAGS)
 
 
 @pytest.mark.parametrize(("text", "expected"), [("true", True), ("false", False)])
@@ -62,10 +74,9 @@ def test_random_images_have_the_largest_gear(cli, tmp_path):
     assert np.load("m/y.npy").max() > 200
 
 
-def test_float_inputs_count_as_already_preprocessed(cli, tmp_path):
+def test_floats_cannot_go_through_aipp(cli, tmp_path):
     onnx.save(one_node((1, 3, 4, 6)), tmp_path / "m.onnx")
     (tmp_path / "a.cfg").write_text(block())
     np.save("x.npy", np.full((1, 3, 4, 6), 0.5, "f"))
     status, _, err = cli("run m.onnx --input x=x.npy --output m --insert_op_conf a.cfg")
-    assert (status, "already be preprocessed" in err) == (0, True)
-    assert (np.load("m/y.npy") == 0.5).all()
+    assert (status, "give the bytes" in err, (tmp_path / "m").exists()) == (2, True, False)

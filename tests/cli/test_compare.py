@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from PIL import Image
 
 from tests.support.faults import step
@@ -61,10 +62,12 @@ def test_a_folder_of_images(cli):
     Path("photos").mkdir()
     for name, grey in {"dark.png": 5, "bright.jpg": 60}.items():
         Image.new("RGB", (9, 7), (grey,) * 3).save(f"photos/{name}")
-    status, out, _ = cli("compare m.onnx --input photos --suggest_keep_dtype k.cfg")
+    for command in "compare", "adapt --output n.onnx":
+        status, out, err = cli(f"{command} m.onnx --input photos --resize crop")
+        assert (status, out, "state the model's scale" in err) == (2, "", True)
+    status, out, _ = cli("compare m.onnx --input photos --scale 1 --suggest_keep_dtype k.cfg")
     assert (status, Path("k.cfg").read_text()) == (1, "exp\nlog\n")
     assert "the worst, bright.jpg" in out
-    assert "fed as RGB from 0 to 255" in out
     status, out, _ = cli(
         "compare m.onnx --input x=photos --mean 1,2,3 --scale 1/25.5 --metric top1"
     )
@@ -74,5 +77,27 @@ def test_a_folder_of_images(cli):
     assert cli("compare m.onnx --input photos --scale half")[0] == 2
     assert (
         "is not proven"
-        in cli("compare m.onnx --input photos --suggest_keep_dtype k --seconds 0")[1]
+        in cli("compare m.onnx --input photos --scale 1 --suggest_keep_dtype k --seconds 0")[1]
     )
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(0.2, "inconclusive"), (20, "fail")])
+def test_random_inputs_can_only_fail_and_every_form_says_so(cli, gain, verdict):
+    nodes = [step("Mul", "x gain", "scale"), step("Exp", "@scale", "exp")]
+    weights = {"gain": np.float32(gain)}
+    onnx.save(make_model(nodes, {"x": np.ones(64, "f")}, weights=weights), "m.onnx")
+    status, out, _ = cli("compare m.onnx --json r.json --csv r.csv --html r.html")
+    report = json.loads(Path("r.json").read_text())
+    assert (status, report["verdict"], report["random_inputs"]) == (1, verdict, True)
+    assert "the inputs are random" in out
+    assert "the inputs are random" in Path("r.html").read_text(encoding="utf-8")
+    assert Path("r.csv").read_text().splitlines()[1].endswith(",random")
+
+
+@pytest.mark.parametrize(("inputs", "status"), [("", 2), ("--input zeros.npy", 1)])
+def test_inputs_that_show_nothing_do_not_cost_a_list(cli, inputs, status):
+    onnx.save(make_model([step("Relu", "x", "relu")], {"x": np.ones(4, "f")}), "m.onnx")
+    np.save("zeros.npy", np.zeros(4, "f"))
+    Path("k.cfg").write_text("relu\n")
+    assert cli(f"compare m.onnx --suggest_keep_dtype k.cfg {inputs}")[0] == status
+    assert Path("k.cfg").read_text() == "relu\n"

@@ -48,12 +48,13 @@ def test_every_kind_of_input_file(cli, faulty, given):
     assert_close(np.load("out/after_out.npy"), *run_onnxruntime(network, inputs).values())
 
 
-def test_a_batch_that_only_a_raw_files_size_gives_is_announced(cli, faulty):
+def test_a_batch_that_only_a_raw_files_size_gives_must_be_confirmed(cli, faulty):
     network, inputs = faulty
     inputs["x"].tofile("x.bin")
     inputs["x"][:1].tofile("one.bin")
     inputs["x"][:1].astype(np.float64).tofile("wide.bin")
-    assert "wide.bin is read as float32[2, 10]" in cli("inspect m.onnx --input wide.bin")[2]
+    status, _, err = cli("inspect m.onnx --input wide.bin")
+    assert (status, "wide.bin has the size of float32[2, 10]" in err) == (2, True)
     assert cli("inspect m.onnx --input one.bin")[::2] == (0, "")
     advice = shlex.split(cli("inspect m.onnx --input x.bin")[2].partition("confirm it with")[2])
     line = "run m.onnx --input x=x.bin --precision_mode reference --output out"
@@ -93,20 +94,19 @@ def test_random_inputs_are_seeded_and_announced(cli, faulty):
     assert runs[0] == runs[1]
     assert runs[0][1] != runs[2][1]
     assert "random (seed 1): x [3, 10]" in runs[0][2]
+    assert "inputs: random (seed 1)" in runs[0][1]
 
 
 def test_a_pasted_atc_command_line(cli, faulty):
     status, _, err = cli(
         "run atc --model=m.onnx --framework=5 --output=m --input_shape=x:-1,10 --input_format=ND "
         "--dynamic_batch_size=1,4 --log error --soc_version=Ascend310P3 --output_type=FP16 "
-        "--jit_compile=0 --out_nodes=exp:0;total_out --input x.npy --json r.json "
-        "--fusion_switch_file=off.cfg"
+        "--jit_compile=0 --out_nodes=exp:0;total_out --input x.npy --json r.json"
     )
     assert status == 0
     for flag in ("jit_compile", "log"):
         assert f"--{flag} has no effect" in err
     assert "framework" not in err
-    assert "--fusion_switch_file is left out, since there is no file 'off.cfg'" in err
     saturated = np.load("m/exp_out.npy")
     assert (saturated.dtype, saturated.max()) == (np.float16, 65504)
     report = json.loads(Path("r.json").read_text())
@@ -244,6 +244,11 @@ def test_inspect(cli):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_gives_an_example(cli, command):
     assert re.search(f"Examples?: npu-emu {command}", cli(f"{command} --help")[1])
+
+
+def test_an_example_in_the_help_pastes_whole(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    assert "samples/ --output new.onnx --soc_version Ascend310P3" in cli("adapt --help")[1]
 
 
 def test_help_does_not_import_jax():

@@ -53,6 +53,33 @@ def test_each_input_may_have_a_folder_whose_files_pair_by_name(tmp_path):
     assert contents([A, B], {"a": tmp_path / "b", "b": ONES}) == [[2, 1], [1, 1]]
 
 
+def test_linked_folders_are_walked_and_a_loop_ends(tmp_path):
+    for name, array in {"set/1": ONES, "elsewhere/2": TWOS}.items():
+        (tmp_path / name).parent.mkdir()
+        np.save(tmp_path / name, array)
+    (tmp_path / "set/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "set")
+    assert contents([A], tmp_path / "set") == [[1], [2]]
+
+
+@pytest.mark.parametrize("name", ["2.heic", "2.pt", "2.npy.gz", "2"])
+def test_a_sample_of_an_unknown_kind_is_not_passed_over(tmp_path, name):
+    np.save(tmp_path / "1.npy", ONES)
+    for file in name, "README", "labels.json", "model.onnx":
+        (tmp_path / file).write_bytes(bytes(8))
+    first, cause = contents([A], tmp_path)
+    assert (first, f"{name} is not a .npy" in cause) == ([1], True)
+
+
+def test_a_sample_beside_the_folders_of_the_inputs_is_refused(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "1.npy", ONES)
+    np.savez(tmp_path / "2.npz", a=ONES, b=ONES)
+    with pytest.raises(npu.NpuEmuError, match=r"2\.npz lies outside"):
+        Dataset([A, B], tmp_path)
+
+
 def test_an_empty_folder_is_refused(tmp_path):
     with pytest.raises(npu.NpuEmuError, match=r"holds no \.npy"):
         Dataset([A], tmp_path)

@@ -14,7 +14,7 @@ def read(tmp_path):
     def read(shape, image=None, dtype="float32", saving=None, **preprocess):
         (image or Image.fromarray(PIXELS)).save(tmp_path / "i.png", **saving or {})
         declared = Declared("x", np.dtype(dtype), shape)
-        return read_image(tmp_path / "i.png", declared, npu.Preprocess(**preprocess))
+        return read_image(tmp_path / "i.png", declared, npu.Preprocess(**{"scale": 1} | preprocess))
 
     return read
 
@@ -67,4 +67,20 @@ def test_a_truncated_image_is_named(tmp_path, read):
     path = tmp_path / "i.png"
     path.write_bytes(path.read_bytes()[:60])
     with pytest.raises(npu.NpuEmuError, match=r"i\.png is not a whole image"):
-        read_image(path, Declared("x", None, (4, 6, 3)), npu.Preprocess())
+        read_image(path, Declared("x", None, (4, 6, 3)), npu.Preprocess(scale=1))
+
+
+def test_only_a_float_input_needs_a_stated_scale(tmp_path):
+    Image.fromarray(PIXELS).save(path := tmp_path / "i.png")
+    floats, integers = (Declared("x", np.dtype(dtype), (4, 6, 3)) for dtype in ("f4", "u1"))
+    for unscaled in npu.Preprocess(), npu.Preprocess(mean=127, channels="BGR", resize="crop"):
+        with pytest.raises(npu.NpuEmuError, match="state the model's scale"):
+            read_image(path, floats, unscaled)
+    np.testing.assert_array_equal(read_image(path, integers, npu.Preprocess()), PIXELS)
+
+
+def test_no_page_of_an_image_is_dropped(tmp_path):
+    page = Image.fromarray(PIXELS)
+    page.save(path := tmp_path / "i.tif", save_all=True, append_images=[page])
+    with pytest.raises(npu.NpuEmuError, match="holds 2 pictures"):
+        read_image(path, Declared("x", None, (4, 6, 3)), npu.Preprocess(scale=1))

@@ -20,6 +20,13 @@ def test_further_members_are_announced_for_inputs_and_refused_for_outputs(tmp_pa
         read_samples([X], [str(tmp_path / "s.npz")], role="output")
 
 
+def test_a_misspelt_member_does_not_leave_a_default_in_its_place(tmp_path):
+    np.savez(tmp_path / "s.npz", x=[[1.0, 2.0]], gian=[3.0])
+    gain = Declared("gain", X.dtype, (1,), has_default=True)
+    with pytest.raises(NpuEmuError, match=r"holds 'gian'.* name it 'gain'"):
+        read_samples([X, gain], [str(tmp_path / "s.npz")])
+
+
 def test_an_empty_archive_is_refused(tmp_path):
     np.savez(tmp_path / "s.npz")
     with pytest.raises(NpuEmuError, match="holds no arrays"):
@@ -29,8 +36,9 @@ def test_an_empty_archive_is_refused(tmp_path):
 def test_the_batch_of_packed_raw_data(tmp_path):
     (tmp_path / "x.bin").write_bytes(bytes([0x21, 0x43]))
     packed = Declared("x", np.dtype(ml_dtypes.int4), ("batch", 2))
-    with pytest.warns(NpuEmuWarning, match="--input_shape x:2,2"):
-        [sample] = read_samples([packed], [str(tmp_path / "x.bin")])
+    with pytest.raises(NpuEmuError, match="--input_shape x:2,2"):
+        read_samples([packed], [str(tmp_path / "x.bin")])
+    [sample] = read_samples([Declared("x", packed.dtype, (2, 2))], [str(tmp_path / "x.bin")])
     assert sample["x"].tolist() == [[1, 2], [3, 4]]
 
 

@@ -1,7 +1,7 @@
 import csv
 import io
 
-from npu_emu.reporting.reports import Listing, Table
+from npu_emu.reporting.reports import Listing, Table, print_blocks
 
 NAMES = ["<b>x</b>", "[red]x", "\x1b[2J", "=1+1"]
 
@@ -16,3 +16,14 @@ def test_names_stay_text_in_a_terminal_and_a_notebook():
 def test_a_spreadsheet_gets_no_formula_but_keeps_negative_numbers():
     text = Table("", ["name", "value"], [["=1+1", -2.5], [" @a,b", None]]).as_csv()
     assert list(csv.reader(io.StringIO(text)))[1:] == [["'=1+1", "-2.5"], ["' @a,b", ""]]
+
+
+def test_a_narrow_terminal_gets_a_command_on_one_line(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("COLUMNS", "20")
+    command = "atc --model='a  b.onnx' --soc_version=Ascend310P3 --keep_dtype=a_keep_dtype.cfg"
+    print_blocks([command], terminal := Terminal())
+    assert terminal.getvalue() == f"{command}\n"

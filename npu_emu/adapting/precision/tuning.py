@@ -72,4 +72,5 @@ def find_kept_nodes(
     except NoRemedy as error:
         return Tuning(given, replace(first, searched=True), str(error))
     last, _ = compared(survey.experiment.model, kept, dataset, samples)
-    return Tuning(list(kept), replace(last, searched=True), "" if last.ok else kept.caveat)
+    last = replace(last, searched=True, search_stopped=not kept.complete)
+    return Tuning(list(kept), last, "" if last.ok else kept.caveat)

@@ -29,9 +29,8 @@ from npu_emu.onnx_io.file import ModelLike
 from npu_emu.runtime import Model
 from npu_emu.storage import PathLike
 
-_RAW_IMAGES = (
-    "The images were fed as RGB from 0 to 255. If the model takes others, give "
-    "preprocess= (--mean, --scale and --channels)."
+_RANDOM = (
+    "the inputs are random, which can show a failure but never a pass; give real ones with --input"
 )
 
 
@@ -114,9 +113,7 @@ def run_comparison(
     _check_counts(survey.samples_run + len(survey.unusable), own, dump)
 
     stretch, layers = [], survey.layers
-    notes = [_RAW_IMAGES] if dataset.has_raw_images else aipp.notes()
-    if dataset.preprocess and not (dataset.has_images or notes):
-        notes.append("No input is an image file, so the preprocessing that you gave has no effect.")
+    notes = aipp.notes()
     if 0 < (telling := len({j.sample for j in survey.telling})) < survey.samples_run:
         notes.append(f"The reference gives something on only {telling:,} of the samples.")
     if survey.worst and survey.fails and float_model is None:
@@ -124,7 +121,7 @@ def run_comparison(
         notes += fusion_notes(experiment, survey.worst[0], stretch)
     int8 = int8_check.findings(survey)
     notes += int8_check.notes
-    doubts = [*aipp.doubts(), *_doubts(survey, against_own, device)]
+    doubts = [*[_RANDOM] * dataset.is_random, *aipp.doubts(), *_doubts(survey, against_own, device)]
     report = Comparison(
         numerics=str(experiment.target.numerics),
         verdict=_outcome(survey, against_own, device, doubts),
@@ -161,6 +158,7 @@ def run_comparison(
         fusions=[Fusion(*note) for note in experiment.fusions],
         scores=scores.means(),
         int8=int8,
+        random_inputs=dataset.is_random,
     )
     return report, survey
 

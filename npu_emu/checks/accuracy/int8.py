@@ -1,7 +1,6 @@
 """A deploy model against its float model: its outputs, each layer, and the layers to leave out."""
 
 import math
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,6 +25,7 @@ from npu_emu.passes import Target
 from npu_emu.runtime import Model, load
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.int8_rules import is_deploy_model
+from npu_emu.storage import shell_word
 
 _WITNESSES, _MOST_TRIALS = 4, 48
 _SPREAD = (
@@ -154,7 +154,7 @@ class Int8Check:
                 "It does not pass with every matched layer in float either: compare the float "
                 "model by itself, and check that the deploy model was made of it."
             )
-        flags = " ".join(shlex.quote(f"--skip={name}") for name in names)
+        flags = " ".join(shell_word(f"--skip={name}") for name in names)
         return (
             f"With {len(names):,} of {len(self._pairs):,} layers in float, a rerun passes on the "
             f"worst {len(self._witnesses)} sample(s). Next: quantise again with {flags}"

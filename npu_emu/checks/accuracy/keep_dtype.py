@@ -71,7 +71,7 @@ def suggest_keep_dtype(
         The names that `model` already keeps, and then the new ones. The chip can run each.
 
     Raises:
-        NpuEmuError: if no list is enough.
+        NpuEmuError: if no list is enough, or a sample cannot be used.
 
     Examples:
         The square of 300 overflows fp16, so its writer and its reader must both keep float32.
@@ -89,12 +89,14 @@ def suggest_keep_dtype(
         Dataset(model.compiler.accepted_inputs, inputs, preprocess),
         Survey(experiment),
     )
+
+    def run_survey() -> None:
+        survey.run(samples, dataset.size)
+        for unusable in survey.unusable:
+            raise NpuEmuError(f"{unusable.name} cannot be used: {unusable.cause}")
+
     with dataset.repeatable() as samples:
-        kept = search(survey, samples, seconds, lambda: survey.run(samples, dataset.size))
-    if survey.unusable:
-        first = survey.unusable[0]
-        message = f"{len(survey.unusable)} samples are left out; {first.name}: {first.cause}"
-        warn(message)
+        kept = search(survey, samples, seconds, run_survey)
     if not kept.complete:
         warn(kept.caveat)
     return kept
@@ -124,7 +126,7 @@ def search(
         return KeptNodes([*given, *state.best], complete=True, passes=state.is_conclusive)
     best = state.best or Suspects(survey.layers).out_of_range()
     proven = state.passes and survey.unsound <= {each.sample.index for each in state.witnesses}
-    return KeptNodes([*given, *best], complete=False, passes=proven)
+    return KeptNodes([*given, *best], complete=False, passes=proven and not survey.unusable)
 
 
 class _Search:
@@ -217,7 +219,7 @@ class _Search:
         """Compares the model with the best list on all samples; gives the worst, if it fails."""
         experiment = Experiment(Model(self._variant(self.best)))
         experiment.checkpoint = self._experiment.checkpoint
-        survey = self._latest = Survey(experiment)
+        survey = self._latest = Survey(experiment, truth=self._survey.truth)
         survey.run(self._samples, self._survey.samples_run + len(self._survey.unusable))
         return survey.witness
 

@@ -45,6 +45,7 @@ class PreprocessingCheck:
         only_resizes = wanted == Preprocess(resize=wanted.resize, size=wanted.size) != Preprocess()
         is_asked = preprocess is not None and not only_resizes
         self._inputs = [entry for entry in inputs if is_asked and isinstance(entry, ImageInput)]
+        self.is_asked = bool(self._inputs)
         self._worst: dict[str, _Gap] = {}
 
     def add(self, feeds: Mapping[str, Any]) -> None:
@@ -82,7 +83,7 @@ def _measure(op: Aipp, images: np.ndarray, wanted: Preprocess) -> _Gap:
     actual = np.zeros_like(pixels := _pixels(op, images, wanted)[..., :count])
     for at, plane in enumerate(op.levels(images)[:count]):
         actual[..., at] = (plane - op.mean_chn[at] - op.min_chn[at]) * op.var_reci_chn[at]
-    mean, scale = (np.resize(values, count) for values in (wanted.mean, wanted.scale))
+    mean, scale = (np.resize(values, count) for values in (wanted.mean, wanted.scale or 1))
     gaps = np.abs(actual - (pixels - mean) * scale) / np.where(scale == 0, 1, np.abs(scale))
     return _Gap(float(gaps.max(initial=0)), float(gaps.sum() / max(gaps.size, 1)), op, images)
 
@@ -125,7 +126,7 @@ def _possible_faults(op: Aipp, wanted: Preprocess) -> Iterator[_Fault]:
         if op.matrix:
             cause = "the colours are converted (turn csc_switch off)"
             yield _Fault(cause, lambda op: replace(op, matrix=None))
-    mean, scale = (np.resize(values, 3).tolist() for values in (wanted.mean, wanted.scale))
+    mean, scale = (np.resize(values, 3).tolist() for values in (wanted.mean, wanted.scale or 1))
     yield _Fault(
         f"the mean differs (mean_chn plus min_chn should be {_spelt(mean)})",
         lambda op: replace(op, mean_chn=(0, 0, 0), min_chn=mean),

@@ -92,6 +92,8 @@ class Comparison(Report):
         unusable: the samples that could not be read or run.
         doubts: each reason that bars a pass though nothing need have failed.
         searched: whether a search for nodes to keep has followed.
+        search_stopped: whether time or an interrupt ended that search early.
+        random_inputs: whether the inputs were made up, so that it cannot pass.
         scores: the means of `metric` for both runs.
         int8: for a deploy model, its `layers` with their `own_error` and `clipped`, and the names
             to `leave_in_float`.
@@ -119,6 +121,8 @@ class Comparison(Report):
     searched: bool = False
     fusions: Sequence[Fusion] = ()
     int8: Int8Findings | None = None
+    search_stopped: bool = False
+    random_inputs: bool = False
 
     _kind = "comparison"
 
@@ -140,7 +144,10 @@ class Comparison(Report):
             super().save(path)
 
     def _csv(self) -> str:
-        return _table("", self.nodes).as_csv()
+        table = _table("", self.nodes)
+        if self.random_inputs:
+            table = Table("", [*table.columns, "inputs"], [[*row, "random"] for row in table.rows])
+        return table.as_csv()
 
     def _page(self) -> str:
         rows = [_record(row) for row in self.nodes]
@@ -255,7 +262,7 @@ class Comparison(Report):
                 )
 
     def _advice(self) -> Iterator[str]:
-        if self.first_bad and not (self.searched or self.int8):
+        if self.first_bad and not (self.searched or self.int8 or self.random_inputs):
             yield "Next: --suggest_keep_dtype FILE, or suggest_keep_dtype(), finds nodes to keep."
         yield from self.notes
         if not self.first_bad and any(judgement.fails for judgement in self.expected):

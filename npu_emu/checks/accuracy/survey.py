@@ -30,7 +30,7 @@ class Survey:
         truth: Callable[[Reference], Reference] = lambda reference: reference,
     ) -> None:
         """`truth` gives what a sample is judged by, in place of the model's own reference."""
-        self._truth = truth
+        self.truth = truth
         self.experiment, self.layers = experiment, LayerComparison(experiment, listener)
         self.judgements: list[Judgement] = []
         self.telling: list[Judgement] = []
@@ -81,7 +81,7 @@ class Survey:
             self.experiment.keep_weights()
         try:
             run, reference = self.layers.add(sample, shows_progress=shows_progress)
-            return run, self._truth(reference)
+            return run, self.truth(reference)
         except NpuEmuError as error:
             if isinstance(error, NoKernel):
                 raise

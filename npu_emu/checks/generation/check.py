@@ -21,6 +21,7 @@ from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.reporting.progress import track
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
+from npu_emu.runtime.int8_rules import is_deploy_model
 
 _LOGITS = Criterion(OutputPath())
 
@@ -79,7 +80,8 @@ def compare_generation(model: Model, inputs: Any, tokens: int = 32) -> Generatio
             text.append(step.reference_token)
         if own:
             own.append(written[-1])
-    return Generation(str(model.numerics), written, steps, comparison)
+    is_int8 = is_deploy_model(model.compiler.source.graph)
+    return Generation(str(model.numerics), written, steps, comparison, is_int8)
 
 
 @dataclass

@@ -34,12 +34,14 @@ class Generation(Report):
     Attributes:
         tokens: those that the emulation writes when it reads its own text.
         comparison: that of the first broken step, layer by layer, if there is one.
+        is_int8: whether it is a deploy model, whose reference has the same int8 layers.
     """
 
     numerics: str
     tokens: list[int]
     steps: list[TokenStep]
     comparison: Comparison | None
+    is_int8: bool
 
     _kind = "generation"
 
@@ -70,11 +72,13 @@ class Generation(Report):
 
     def _content(self) -> Mapping[str, Any]:
         names = "ok numerics tokens reference_tokens first_difference margin first_bad steps"
-        content = {name: getattr(self, name) for name in names.split()}
+        content = {name: getattr(self, name) for name in (*names.split(), "is_int8")}
         return content | {"comparison": self.comparison and self.comparison.to_dict()}
 
     def _blocks(self) -> Iterator[Block]:
         yield self._verdict()
+        if self.is_int8:
+            yield "Both texts are the int8 model's, so what int8 loses is not measured."
         at = self.first_difference
         if at is not None:
             step = self.steps[at]

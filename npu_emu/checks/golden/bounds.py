@@ -10,6 +10,7 @@ from npu_emu.checks.judging import Expectation
 from npu_emu.checks.judging.expectation import Variant, sample_of
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.layout import TensorDesc
+from npu_emu.storage import protect
 
 _ELEMENTWISE = ("exact", "noise", "slack")
 
@@ -31,6 +32,7 @@ def write_bounds(path: Path, expectation: Expectation) -> None:
 
 def read_bounds(path: Path, desc: TensorDesc, emulated: np.ndarray) -> Expectation:
     require(path.is_file(), f"{path} is missing; write the golden data again, or give --rtol")
+    protect(path)
     try:
         with np.load(path) as file:
             exact, noise, slack = (file[name].astype(np.float64) for name in _ELEMENTWISE)

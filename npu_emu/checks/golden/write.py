@@ -1,7 +1,10 @@
 """`write_golden`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +18,7 @@ from npu_emu.checks.golden.manifest import Entry
 from npu_emu.checks.judging import as_intermediates
 from npu_emu.checks.judging.expectation import fixed_tolerance
 from npu_emu.checks.samples import example_operands, on_device, sample_operands
-from npu_emu.errors import require
+from npu_emu.errors import NpuEmuError, require
 from npu_emu.files.arrays import to_bytes
 from npu_emu.files.inputs import random_sample
 from npu_emu.numerics import REFERENCE, Numerics
@@ -24,7 +27,15 @@ from npu_emu.ops import Op
 from npu_emu.ops.core.op import with_inputs
 from npu_emu.reporting.reports import Block, Report, Table
 from npu_emu.runtime import Model
-from npu_emu.storage import PathLike, file_stems, staged_folder, write_json
+from npu_emu.storage import (
+    PathLike,
+    file_stems,
+    guarded,
+    is_ours,
+    reserve,
+    staged_folder,
+    write_json,
+)
 
 _RTOL = {BFLOAT16: 1.6e-2, FLOAT16: 2e-3, FLOAT32: 1e-4, FLOAT64: 1e-9}
 
@@ -50,6 +61,7 @@ class GoldenReport(Report):
         return {**self.header, "tensors": [entry.to_dict() for entry in self.entries]}
 
 
+@guarded()
 def write_golden(
     subject: Model | Op,
     inputs: Any,
@@ -84,7 +96,8 @@ def write_golden(
     """
     require_type("subject", subject, Model | Op, "an operator, as in ops.Relu(), or a loaded model")
     require_type("numerics", numerics, Numerics | None, "a Numerics(soc, precision)")
-    as_path("folder", folder)
+    earlier = _unstamped_files(as_path("folder", folder))
+    reserve(Path(folder, manifest.FILE), named=bool(earlier))
     seed = as_integer("seed", seed, 0)
     rng = np.random.default_rng([seed, 1]) if as_flag("gradients", gradients) else None
     kinds, kept = as_intermediates(intermediates), as_integers("keep_layout", keep_layout)
@@ -120,7 +133,7 @@ def write_golden(
     coarsest = max((_RTOL.get(d.dtype, 0) for node in nodes for d in node.outputs), default=0)
     copies = isinstance(subject, Op) and subject.moves_data
     entries = []
-    with staged_folder(folder) as scratch, jax.enable_x64(True):
+    with staged_folder(folder, earlier) as scratch, jax.enable_x64(True):
         for role, named in tensors.items():
             for name, stem in file_stems(named).items():
                 desc = named[name].desc
@@ -141,3 +154,13 @@ def write_golden(
         )
         write_json(scratch / manifest.FILE, report.to_dict())
     return report
+
+
+def _unstamped_files(folder: Path) -> set[str]:
+    """In a golden folder that is a copy, or from an old release, the manifest says what is ours."""
+    with suppress(NpuEmuError):
+        if not is_ours(folder / manifest.FILE):
+            # Outside this run, which could not replace a file that it has read.
+            entries = Context().run(manifest.read_entries, folder)
+            return {manifest.FILE, *(name for e in entries for name in (e.file, e.bounds) if name)}
+    return set()

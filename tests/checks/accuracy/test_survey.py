@@ -133,7 +133,10 @@ def test_a_loader_may_reuse_its_buffer():
 
 def test_slips_are_named():
     model, scaled = npu.load(NETWORK), npu.Preprocess(scale=2)
-    assert "has no effect" in npu.compare(model, mild(0), preprocess=scaled).notes[0]
+    with pytest.raises(npu.NpuEmuError, match="no sample is an image"):
+        npu.compare(model, mild(0), preprocess=scaled)
+    with pytest.raises(npu.NpuEmuError, match="sample 1 cannot be used"):
+        npu.suggest_keep_dtype(model, [mild(0), {"other": 1}])
     with pytest.raises(npu.NpuEmuError, match="no file or folder"):
         npu.compare(model, "absent/")
     assert len(npu.compare(model, mild(0), metric=[lambda y: 1, lambda y: 2]).scores) == 2

@@ -4,17 +4,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from npu_emu import NpuEmuError
 from npu_emu.storage import (
-    document,
-    file_stems,
-    read_document,
     staged_folder,
     write_file,
-    write_json,
 )
 
 SIGNALLED = """
@@ -23,7 +18,7 @@ from npu_emu.storage import staged_folder
 
 number = int(sys.argv[2])
 signal.signal(number, getattr(signal, sys.argv[3]))
-with staged_folder(sys.argv[1]) as scratch:
+with staged_folder(sys.argv[1], ["y"]) as scratch:
     (scratch / "y").write_text("new")
     signal.raise_signal(number)
 """
@@ -33,10 +28,10 @@ def texts(folder):
     return {path.name: path.is_file() and path.read_text() for path in folder.iterdir()}
 
 
-def write_both(folder):
-    with staged_folder(folder) as scratch:
+def write_both(folder, text="new", named=()):
+    with staged_folder(folder, named) as scratch:
         for name in "ab":
-            (scratch / name).write_text("new")
+            (scratch / name).write_text(text)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +70,7 @@ def test_an_interrupt_between_two_moves_leaves_one_set_of_files(tmp_path, monkey
 
     monkeypatch.setattr(Path, "replace", move_and_stop)
     with pytest.raises(KeyboardInterrupt):
-        write_both(tmp_path)
+        write_both(tmp_path, named=["b"])
     assert texts(tmp_path) == {"a": "new", "b": "new"}
 
 
@@ -83,7 +78,7 @@ def test_a_folder_in_the_way_stops_all_the_files(tmp_path):
     (tmp_path / "a").write_text("old")
     (tmp_path / "b").mkdir()
     with pytest.raises(NpuEmuError, match="b: it is a folder"):
-        write_both(tmp_path)
+        write_both(tmp_path, named=["a"])
     assert texts(tmp_path) == {"a": "old", "b": False}
 
 
@@ -116,29 +111,11 @@ def test_a_failure_halfway_leaves_the_folder_as_it_was(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"y.npy": "old"}
 
 
-def test_documents_are_strict_json(tmp_path):
-    write_json(tmp_path / "r.json", document("demo", 1, {"x": np.float16([1.5, np.inf, np.nan])}))
-    expected = {"format": "npu_emu.demo", "version": 1, "x": [1.5, "inf", "nan"]}
-    assert read_document(tmp_path / "r.json", "demo", newest=2) == expected
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"format": "npu_emu.demo", "version": 2}', "upgrade npu_emu"),
-        ('{"format": "npu_emu.demo", "version": "1"}', "whole number"),
-        ('{"format": "npu_emu.plan", "version": 1}', "not a demo file"),
-        ('{"version": 1, "version": 1}', "'version' twice"),
-        ("[" * 100_000, "not valid JSON"),
-    ],
-    ids=["newer", "text version", "other kind", "repeated key", "deep"],
-)
-def test_refused_documents(tmp_path, text, message):
-    (tmp_path / "r.json").write_text(text)
-    with pytest.raises(NpuEmuError, match=message):
-        read_document(tmp_path / "r.json", "demo", newest=1)
-
-
-def test_names_that_would_share_a_file_get_their_own():
-    stems = file_stems(["a/b", "a:b", "A_B", "..", "-rf", "é" * 200])
-    assert list(stems.values()) == ["a_b", "a_b-2", "A_B-3", "_.", "_rf", "é" * 80]
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    write_both(tmp_path)
+    (tmp_path / "a").chmod(0o600)
+    (tmp_path / "b").chmod(0o664)
+    write_both(tmp_path, "newer")
+    write_file(tmp_path / "a", "newest")
+    assert texts(tmp_path) == {"a": "newest", "b": "newer"}
+    assert [(tmp_path / name).stat().st_mode & 0o777 for name in "ab"] == [0o600, 0o664]
