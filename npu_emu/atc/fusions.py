@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown, warn
+from npu_emu.errors import NpuEmuError, blame, require, require_known
 from npu_emu.storage import PathLike, read_text
 
 Section = Literal["GraphFusion", "UBFusion"]
@@ -90,12 +90,18 @@ def enabled_passes(
         names = {name}
         if name == "ALL":
             names = {each for each in ALL_PASSES if section in (None, PASSES[each].section)}
-        elif name not in PASSES:
-            warn(f"{unknown('fusion pass', name, PASSES)} It is not modelled, if ATC has it")
-        elif name in UNSWITCHABLE and not is_on:
-            warn(f"{name} cannot be switched off here")
-        enabled = enabled | (names & ALL_PASSES) if is_on else enabled - names
+        else:
+            _require_honoured(section, name, is_on)
+        enabled = enabled | names if is_on else enabled - names
     return frozenset(enabled | UNSWITCHABLE)
+
+
+def _require_honoured(section: str | None, name: str, is_on: bool) -> None:
+    require_known("fusion pass", [name], PASSES)
+    own = PASSES[name].section
+    require(section in (None, own), f"{name} belongs under {own}, not under {section}")
+    require(is_on or name not in UNSWITCHABLE, f"{name} cannot be switched off here")
+    require(not is_on or name in ALL_PASSES, f"{name} is not modelled, so it cannot be switched on")
 
 
 def read_switch_file(path: PathLike) -> list[Switch]:

@@ -73,8 +73,7 @@ def read_input_shapes(
             f"--input_shape gives {name!r} {len(shape)} axes, but it has {len(own or ())}",
         )
     input_format = given.pop("input_format", "").strip().upper() or None
-    if input_format and input_format not in _FORMATS:
-        _atc_refuses(f"--input_format is {input_format}, not one of {', '.join(_FORMATS)}")
+    require_known("--input_format", filter(None, [input_format]), _FORMATS)
     examples = {name: _example(shape, declared[name]) for name, shape in shapes.items()}
     require(len(given) < 2, f"--{' and --'.join(given)} exclude each other (E10009)")
     if not given:

@@ -22,6 +22,7 @@ _CONVERSION = re.compile(r"trans_[A-Za-z][A-Za-z0-9]*_(?=\d)")
 _SHORTENED = "_ub_fusion"
 # A pass names the tanh form of Gelu after its Pow, which is not the last of its nodes.
 _TANH_GELU = re.compile(r"pow[^/]*[/_]Gelu$", re.IGNORECASE)
+_GEAR = re.compile(r"_ascend_mbatch_batch_\d+")
 _LONGEST_NAME = 2048
 
 
@@ -53,15 +54,16 @@ class NodeNames:
         self._lengths = sorted({len(name) for name in nodes if name}, reverse=True)
 
     def node(self, name: str) -> str | None:
-        """The node of just this name, in either spelling."""
-        return self._nodes.get(name)
+        """The node of just this name, in either spelling and in any gear."""
+        return self._nodes.get(name) or self._nodes.get(_without_gear(name))
 
     def members(self, name: str) -> Members:
         """A fused op joins the names of its members, each of which may be decorated."""
-        if name in self._nodes:
-            return Members((self._nodes[name],), gives_last=True)
+        if node := self.node(name):
+            return Members((node,), gives_last=True)
         if len(name) > _LONGEST_NAME:
             return Members()
+        name = _without_gear(name)
         joined = name.removesuffix(_SHORTENED)
         readings = self._readings(joined)
         parts = readings.get(0) or self._across_a_gap(joined, readings)
@@ -107,6 +109,11 @@ class NodeNames:
         for end in (start + length for length in self._lengths):
             if end <= len(name) and name[start:end] in self._nodes:
                 yield self._nodes[name[start:end]], end
+
+
+def _without_gear(name: str) -> str:
+    """Each member has the same gear, whose number the next member's name may seem to go on."""
+    return name.replace(min(_GEAR.findall(name), key=len, default=""), "")
 
 
 def _number_ends(name: str, start: int) -> range:

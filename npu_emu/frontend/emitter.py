@@ -1,11 +1,12 @@
 """What a parser is handed: the node that it parses, and the means to emit device ops for it."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npu_emu.errors import NpuEmuError
+from npu_emu.errors import NpuEmuError, require, warn
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 from npu_emu.graph import Control, Value
 from npu_emu.layout import TensorDesc
@@ -37,6 +38,26 @@ class NodeContext:
         self.held: list[Any] = []
         self.is_named = False
         self._parse, self._start = parse, len(parse.builder.nodes)
+
+    def attribute(self, name: str, written: Any, by_atc: Any) -> Any:
+        """The value that counts, where ATC takes `by_atc` whatever the file has `written`."""
+        # The file holds a float attribute in float32.
+        are_floats = isinstance(written, float) and isinstance(by_atc, float)
+        if written == by_atc or (are_floats and math.isclose(written, by_atc, rel_tol=1e-6)):
+            return by_atc
+        asked, taken = (f"{x:g}" if isinstance(x, float) else x for x in (written, by_atc))
+        is_dropped = self.differs_in_atc(f"has {name}={asked}, but ATC takes {taken}")
+        return by_atc if is_dropped else written
+
+    def differs_in_atc(self, how: str) -> bool:
+        """Note that ATC makes something else of the node. Gives whether this parse follows ATC."""
+        require(not self.options.strict, f"it {how} (an error because of strict)")
+        name, message = self.origin[0], f"{self.node} {how}"
+        self._parse.atc_changes[message] = name
+        if self._parse.as_written(name):
+            return False
+        warn(f"{message}. So does the emulation, and compare shows the effect")
+        return True
 
     def peek(self, value: Value) -> np.ndarray | None:
         """The contents of `value`, for which the model may have to run; None if it cannot."""

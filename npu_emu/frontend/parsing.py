@@ -1,6 +1,6 @@
 """Runs the parsers over an ONNX graph, for one set of input shapes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from npu_emu.frontend.expanding import ParsedBody
 from npu_emu.frontend.functions import expand
 from npu_emu.frontend.int8_layers import Int8Emitter, Meaning, is_int8_layer, pass_on_meanings
 from npu_emu.frontend.options import FrontendOptions
-from npu_emu.frontend.schema import Parameter, Parser
+from npu_emu.frontend.schema import Parameter, Parser, Statistic
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 from npu_emu.frontend.validity import check_dtype
 from npu_emu.graph import Graph, Names, OnnxOutput, Value
@@ -34,12 +34,18 @@ def parse(
     names: Names,
     run_stage: StageRunner,
     options: FrontendOptions,
+    as_written: Callable[[str], bool],
+    atc_changes: dict[str, str],
 ) -> Graph:
-    """The last stage of the model. Earlier ones, if there are any, go to `run_stage`."""
+    """The last stage of the model. Earlier ones, if there are any, go to `run_stage`.
+
+    The nodes whose names pass `as_written` mean what the file says, and the others what ATC makes
+    of them. Each difference between the two is added to `atc_changes`, with its node's name.
+    """
     builder = Builder(names, run_stage)
     fed = [Value(declared.name, inputs[declared.name]) for declared in source.inputs]
     weights = {name: builder.param(array, name) for name, array in params.items()}
-    outputs = Parse(builder, options).graph(source, fed, weights)
+    outputs = Parse(builder, options, as_written, atc_changes).graph(source, fed, weights)
     for declared, output in zip(source.outputs, outputs):
         require(
             isinstance(output, Value),
@@ -51,8 +57,15 @@ def parse(
 class Parse:
     """In a scope, a name stands for a Value, a list of them (a sequence) or None (an optional)."""
 
-    def __init__(self, builder: Builder, options: FrontendOptions) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        options: FrontendOptions,
+        as_written: Callable[[str], bool],
+        atc_changes: dict[str, str],
+    ) -> None:
         self.builder, self.options = builder, options
+        self.as_written, self.atc_changes = as_written, atc_changes
         self.meanings: dict[str, Meaning] = {}
         self._open: list[NodeContext] = []
         self._named: set[str] = set()
@@ -147,6 +160,9 @@ class Parse:
 
 def _run_parser(parser: Parser, emitter: Emitter, node: OnnxNode, inputs: list[Any]) -> Any:
     attributes = dict(node.attributes)
+    for name, value in node.unread.items():
+        by_atc = attributes.get(name, parser.attributes[name].default)
+        attributes[name] = emitter.context.attribute(name, value, by_atc)
     arguments, operands = [], []
     for position in range(max(len(inputs), sum(not p.variadic for p in parser.inputs))):
         parameter = parser.input_at(position)
@@ -173,7 +189,7 @@ def _argument(
     if given is None:
         require(not parameter.required, f"it lacks the input {parameter.name!r}")
         return parameter.default
-    if parameter.is_static or parameter.is_shape_only or parameter.annotation is Value:
+    if parameter.is_static or parameter.is_shape_only or parameter.annotation in (Value, Statistic):
         require(isinstance(given, Value), f"{parameter.name} takes a tensor, not a sequence")
     if parameter.is_static:
         return parameter.from_contents(emitter.static(given))

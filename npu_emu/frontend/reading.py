@@ -18,6 +18,7 @@ from npu_emu.frontend.options import FrontendOptions
 from npu_emu.frontend.registry import FIRST_OPSET, find_parser, has_custom_parser
 from npu_emu.frontend.schema import Parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode, Source, describe_node
+from npu_emu.frontend.unread import is_inert, meaning
 from npu_emu.frontend.validity import check_stated_dtypes, static_formals
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.onnx_io.file import ModelLike, OnnxFile, path_of, read_proto
@@ -53,6 +54,7 @@ def read_model(model: ModelLike, options: FrontendOptions) -> Source:
 def read_graph(proto: onnx.ModelProto, file: Path | None, options: FrontendOptions) -> OnnxGraph:
     """The main graph of `proto`, which was read from `file` if that is given."""
     graph = normalise(proto, has_custom_parser).graph
+    names = frozenset(node.name or "" for node in graph.all_nodes())
     if options.outputs is not None:
         cut_at(graph, options.outputs)
     if options.output_dtype is not None:
@@ -71,7 +73,7 @@ def read_graph(proto: onnx.ModelProto, file: Path | None, options: FrontendOptio
             isinstance(value.type, ir.TensorType | None) and value.dtype is not ir.DataType.STRING,
             f"input {value.name!r} is {value.type}, and only numeric tensors can be fed",
         )
-    return source
+    return replace(source, names_in_file=names)
 
 
 @cache
@@ -100,6 +102,8 @@ class _Reader:
                 constants[node.outputs[0].name or ""] = self._constant(node)
             else:
                 nodes.append(self._node(node, depth))
+        for array in constants.values():  # Prepared weights would not follow a change.
+            array.flags.writeable = False
         weights = {
             name
             for name, array in constants.items()
@@ -149,24 +153,41 @@ class _Reader:
             )
         parser, registered = found or (expansion, True)
         if not registered:
-            self._warn(f"ATC has no parser for {label} in this domain and opset")
+            message = f"ATC has no parser for {label} in this domain and opset"
+            require(not self.strict, f"{message} (an error because of strict)")
+            warn(message)
         inputs = tuple((value.name or "") if value else "" for value in node.inputs)
         formals = static_formals(schema, parser) if schema and parser else []
         is_exact = standard or expansion is not None
-        return OnnxNode(
+        attributes = self._attributes(node, parser, label, is_exact, depth) if parser else {}
+        parsed = OnnxNode(
             name,
             node.op_type,
             node.domain,
             opset,
             inputs,
             tuple(map(declaration, node.outputs)),
-            self._attributes(node, parser, label, is_exact, depth) if parser else {},
+            attributes,
             parser,
             type_groups(schema, len(inputs)) if schema else (),
             None if parser else ir.to_proto(node),
             is_expanded=expansion is not None,
             unchecked=check_stated_dtypes(node, label, formals),
         )
+        return self._with_unread(parsed, node, parser) if parser and not is_exact else parsed
+
+    def _with_unread(self, parsed: OnnxNode, node: ir.Node, parser: Parser) -> OnnxNode:
+        written = {name: attribute.value for name, attribute in node.attributes.items()}
+        unread, unknown_names = {}, []
+        for name in written:
+            if name in parsed.attributes or is_inert(node.op_type, name, written):
+                continue
+            if found := meaning(parser, name, written):
+                unread[found[0]] = found[1]
+            else:
+                unknown_names.append(name)
+                warn(f"like ATC, the emulation ignores the attribute {name!r} of {parsed}")
+        return replace(parsed, unread=unread, unknown=tuple(unknown_names))
 
     def _attributes(
         self, node: ir.Node, parser: Parser, label: str, is_exact: bool, depth: int
@@ -186,8 +207,7 @@ class _Reader:
                     f"{label} has the attribute {name!r} as {attribute.type.name.lower()}, "
                     f"but it must be {wanted.kind.name.lower()}"
                 )
-                require(not (is_exact or wanted.required), mistake)
-                self._warn(f"{mistake}; like ATC, the emulation keeps the default")
+                require(not (is_exact or wanted.required or self.strict), mistake)
             else:
                 with blame(label):
                     values[name] = value = self._value(attribute, depth)
@@ -209,10 +229,6 @@ class _Reader:
         if attribute.type is ir.AttributeType.TENSOR:
             return contents(attribute.value, self.file)
         return tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
-
-    def _warn(self, message: str) -> None:
-        require(not self.strict, f"{message} (an error because of strict)")
-        warn(message)
 
 
 def _has_body(schema: onnx.defs.OpSchema) -> bool:

@@ -3,6 +3,7 @@
 Positional parameters are the node's inputs, and the annotation says how each arrives:
 
     Value (or none)                       a tensor of the graph; list[Value] is a sequence
+    Statistic                             a Value that holds running statistics: no parameter
     TensorDesc                            only its shape and dtype
     np.ndarray, int, float, Ints, Floats  its contents, on the host: a static operand
 
@@ -17,18 +18,20 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from onnx_ir import AttributeType
 
 from npu_emu.errors import require
 from npu_emu.frontend.source import OnnxGraph
+from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
 
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
 Strings = tuple[str, ...]
+Statistic = Annotated[Value, "running statistic"]
 
 _SINGLE = {
     int: AttributeType.INT,

@@ -33,6 +33,8 @@ class OnnxNode:
     The parser of a node that `is_expanded` is an expansion, which writes standard nodes.
     `type_groups` names each input's type variable: inputs of one group have one dtype.
     `unchecked` are the static operands whose dtype only parsing tells.
+    Of the attributes that ATC passes over, `unread` has what the file means by them, under the
+    parser's names, and `unknown` names the rest.
     """
 
     name: str
@@ -47,6 +49,8 @@ class OnnxNode:
     proto: onnx.NodeProto | None = None
     is_expanded: bool = False
     unchecked: tuple[Formal, ...] = ()
+    unread: Mapping[str, Any] = field(default_factory=dict)
+    unknown: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return describe_node(self.name, self.domain, self.opset, self.op_type)
@@ -78,6 +82,8 @@ class OnnxGraph:
     """The constants that look like trained weights: floats, but no scalar of a Constant node."""
     optional_inputs: tuple[Declared, ...] = ()
     """Further inputs, for which `constants` holds a default."""
+    names_in_file: frozenset[str] = frozenset()
+    """Those of all nodes, also of Constants and of the nodes that were cut off."""
 
     def with_given(self, names: Collection[str]) -> "OnnxGraph":
         """The graph in which those of the optional inputs that are among `names` are inputs."""

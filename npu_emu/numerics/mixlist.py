@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from npu_emu.chips import Chip
-from npu_emu.errors import require, unknown, warn
+from npu_emu.errors import require, unknown
 
 Colour = Literal["white", "gray", "black"]
 
@@ -65,9 +65,8 @@ def _check_edits(op_type: str, changes: set[tuple[str, str, str]]) -> None:
         for action in _ACTIONS
     )
     require(len(added) < 2, f"the mix list adds {op_type} to both the {' and the '.join(added)}")
-    if len(removed) > 1 or removed == (added or ["gray-list"]):
-        warn(
-            f"ATC would refuse the mix list: it removes {op_type} from the "
-            f"{' and the '.join(removed)}, but a type may leave only the black or the white list, "
-            "or one list for another"
-        )
+    require(
+        len(removed) < 2 and removed != (added or ["gray-list"]),
+        f"the mix list removes {op_type} from the {' and the '.join(removed)}, but a type may "
+        "leave only the black or the white list, or one list for another",
+    )

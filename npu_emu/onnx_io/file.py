@@ -41,14 +41,15 @@ class OnnxFile:
         skeleton.graph.CopyFrom(_without(proto.graph, "initializer"))
         for tensor in proto.graph.initializer:
             array = arrays.get(tensor.name)
-            if array is not None and tensor.HasField("raw_data") and bit_width(array.dtype) >= 8:
+            is_raw = tensor.HasField("raw_data") or tensor.external_data
+            if array is not None and is_raw and bit_width(array.dtype) >= 8:
                 shared[tensor.name] = array
                 tensor = _without(tensor, "raw_data")
             skeleton.graph.initializer.append(tensor)
         return cls(path, skeleton, shared)
 
     def to_proto(self, most_elements: float = math.inf) -> onnx.ModelProto:
-        """A new proto, equal to the one that was read. External data stays in its files.
+        """A new proto, equal to the one that was read, but with the weights of side files in it.
 
         Initializers of more than `most_elements` may come without their contents.
         """
@@ -57,6 +58,9 @@ class OnnxFile:
         for tensor in proto.graph.initializer:
             if tensor.name in self._raw_data and math.prod(tensor.dims) <= most_elements:
                 tensor.raw_data = self._raw_data[tensor.name].tobytes()
+                if tensor.external_data:
+                    tensor.ClearField("external_data")
+                    tensor.ClearField("data_location")
         return proto
 
 

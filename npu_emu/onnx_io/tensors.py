@@ -53,7 +53,7 @@ def declaration(value: ir.Value) -> Declared:
 
 
 def contents(tensor: ir.TensorProtocol, file: Path | None) -> np.ndarray:
-    """The array of a tensor that is stored in `file`. Data in a side file is mapped."""
+    """The array of a tensor that is stored in `file`. It does not depend on any file afterwards."""
     dtype, shape = onnx_dtype(tensor.dtype), tensor.shape.numpy()
     require(min(shape, default=0) >= 0, f"it has the shape {shape}")
     place = "its data"
@@ -65,10 +65,13 @@ def contents(tensor: ir.TensorProtocol, file: Path | None) -> np.ndarray:
             )
         require("\0" not in str(tensor.location), f"{place} has no valid name")
         tensor = _located(tensor, file)
-    else:
-        limits.check_fits_memory("it", tensor.nbytes)
+    limits.check_fits_memory("it", tensor.nbytes)
     try:
-        return np.asarray(tensor.numpy()).view(dtype).reshape(shape)
+        array = np.asarray(tensor.numpy())
+        if isinstance(tensor, ir.ExternalTensor) and tensor.dtype.bitwidth >= 8:
+            # onnx-ir has checked the path and mapped it, but even a private map follows its file.
+            array = np.fromfile(tensor.path, np.uint8, tensor.nbytes, offset=tensor.offset or 0)
+        return array.view(dtype).reshape(shape)
     except OSError as error:
         raise NpuEmuError(f"cannot read {place} beside the model: {error.strerror}") from None
     except (ValueError, TypeError, OverflowError) as error:

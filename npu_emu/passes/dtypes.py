@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from npu_emu.errors import blame, warn
+from npu_emu.errors import blame, require, warn
 from npu_emu.graph import Graph, Node, Value
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Op
@@ -19,9 +19,8 @@ def assign_dtypes(graph: Graph, target: Target) -> Graph:
     def signature(op: Op, node: Node, arriving: Sequence[Value | None]) -> Signature:
         rule = target.custom_dtypes_of(node)
         if op.converts:
-            if rule:
-                message = f"{rule.place} has no effect on {node.name!r}, which is a conversion"
-                warn(message)
+            place = rule and rule.place
+            require(not rule, f"{place} cannot apply to {node.name!r}, which is a conversion")
             return op.infer(*(value.desc if value else None for value in arriving))
         numerics = target.numerics_of(node)
         if not numerics.is_reference and not op.exists_on(numerics.chip):

@@ -36,6 +36,10 @@ class Target:
     def is_exact(self, node: Node) -> bool:
         return self.all_exact or not (node.inserted or self.exact.isdisjoint(node.origins))
 
+    def follows_file(self, name: str) -> bool:
+        """Whether the ONNX node `name` keeps the attributes that ATC drops."""
+        return self.numerics.is_reference or self.all_exact or name in self.exact
+
     def numerics_of(self, node: Node) -> Numerics:
         return REFERENCE if node.is_weight or self.is_exact(node) else self.numerics
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from npu_emu._jax import is_traced
 from npu_emu.errors import require, require_known
-from npu_emu.frontend.params import find_params
+from npu_emu.frontend.params import find_params, find_statistics
 from npu_emu.frontend.parsing import parse, reserved_names
 from npu_emu.frontend.source import Source
 from npu_emu.graph import Graph, Names
@@ -24,7 +24,9 @@ from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.inputs import by_name, check_gears_and_ranges, conform
 from npu_emu.runtime.options import Options
+from npu_emu.runtime.params import Params
 from npu_emu.runtime.program import Program
+from npu_emu.runtime.unmatched import require_fast_nodes_are_gelus
 
 CACHED_SPECIALIZATIONS = 64
 # A step of a large graph compiles to about one memory map, and Linux allows a process 65,530.
@@ -54,14 +56,24 @@ class Specialization:
 
 
 class Compiler:
-    """Parses, lowers and caches one source under one set of options."""
+    """Parses, lowers and caches one source under one set of options.
+
+    `atc_changes` says where ATC has been seen to depart from the file, each with its node's name.
+    """
 
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options = source, options
         self.params = find_params(source.graph)
+        self.atc_changes: dict[str, str] = {}
+        self._asked_for = options.target
         self._store = WeightStore()
         self._recent: list[Specialization] = []
         self._parsed: dict[Hashable, tuple[Graph, Names]] = {}
+
+    @cached_property
+    def trainable(self) -> Params:
+        statistics = find_statistics(self.source.graph)
+        return Params({name: x for name, x in self.params.items() if name not in statistics})
 
     @property
     def numerics(self) -> Numerics:
@@ -143,6 +155,8 @@ class Compiler:
             at, recent = len(stages), self._recent[:_RELATIVES]
             relatives = [each.stages[at].graph for each in recent if at < len(each.stages)]
             stages.append(Program(lower(stage), self.numerics, self._store, relatives))
+            if self.options.target is self._asked_for:  # An experiment may undo a fusion.
+                require_fast_nodes_are_gelus(self._asked_for, stages[-1].graph)
             return stages[-1]
 
         def run_stage(stage: Graph) -> np.ndarray | None:
@@ -155,9 +169,17 @@ class Compiler:
                 declared.name: TensorDesc(x.shape, declared.dtype or x.dtype)
                 for declared, x in zip(graph.inputs, env.values())
             }
-            options = self.options.frontend
-            parsed = parse(graph, inputs, params, names=names, run_stage=run_stage, options=options)
-            if not stages:  # No data decided it, so it holds for every target.
+            parsed = parse(
+                graph,
+                inputs,
+                params,
+                names=names,
+                run_stage=run_stage,
+                options=self.options.frontend,
+                as_written=self.options.target.follows_file,
+                atc_changes=self.atc_changes,
+            )
+            if not (stages or self.atc_changes):  # It holds for any data and for every target.
                 self._parsed.clear()
                 self._parsed[signature] = parsed, names.copy()
         add_stage(parsed)

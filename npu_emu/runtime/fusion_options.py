@@ -7,8 +7,7 @@ from typing import Any
 from npu_emu.arguments import as_flag, as_names, require_type
 from npu_emu.atc.fusions import ALL_PASSES, enabled_passes, read_switch_file
 from npu_emu.atc.implementation_modes import MODES
-from npu_emu.errors import blame, require_known, warn
-from npu_emu.passes.target import OP_TYPE_PREFIX
+from npu_emu.errors import blame, require_known
 
 
 def as_fusions(fusion: Any) -> frozenset[str]:
@@ -26,13 +25,4 @@ def as_modes(modes: Any) -> frozenset[tuple[str, str]]:
     require_type("implementation_modes", modes, Mapping | None, "modes by node name or op type")
     pairs = {name: modes[name] for name in as_names("implementation_modes", modes)}
     require_known("implementation mode", pairs.values(), MODES)
-    unmodelled = [
-        f"{name}={mode}"
-        for name, mode in pairs.items()
-        if mode not in MODES[:2]
-        or (name.startswith(OP_TYPE_PREFIX) and name != f"{OP_TYPE_PREFIX}Gelu")
-    ]
-    if unmodelled:
-        message = f"only Gelu's two implementation modes are modelled, not {', '.join(unmodelled)}"
-        warn(message)
     return frozenset(pairs.items())

@@ -27,7 +27,7 @@ from npu_emu.runtime.fusion_options import as_fusions, as_modes
 from npu_emu.runtime.int8_rules import int8_refusals
 from npu_emu.runtime.model import Model
 from npu_emu.runtime.options import Options
-from npu_emu.runtime.unmatched import unmatched_names
+from npu_emu.runtime.unmatched import require_matches
 from npu_emu.storage import PathLike
 
 
@@ -78,7 +78,7 @@ def load(
         fusion: whether to fuse nodes as ATC does. A --fusion_switch_file, or a mapping such as
             `{"GeluFusionPass": False}`, turns it on, except for the passes that it turns off.
         implementation_modes: modes by node name or `"OpType::<device op>"`, as --op_precision_mode
-            gives them. Only Gelu's "high_performance" changes a result here.
+            gives them. Beside "high_precision", only Gelu's "high_performance" is modelled.
         aipp: the static AIPP file of --insert_op_conf. Its inputs then take images in uint8.
         customize_dtypes: the file of --customize_dtypes.
         input_fp16_nodes: the names of inputs that take fp16.
@@ -149,7 +149,8 @@ def load(
     )
     graph = with_fp16_inputs(with_input_shapes(source.graph, shapes), fp16_inputs)
     graph = with_aipp(graph, blocks, numerics.chip, shapes, fp16_inputs)
-    for message in (*unmatched_names(target, graph), *int8_refusals(numerics, graph, shapes)):
+    require_matches(target, graph)
+    for message in int8_refusals(numerics, graph, shapes):
         warn(message)
     options = Options(replace(frontend, shapes=shapes), target)
     return Model(Compiler(replace(source, graph=graph), options))

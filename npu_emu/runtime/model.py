@@ -17,8 +17,9 @@ from npu_emu.numerics.dtypes import x64_scope
 from npu_emu.passes.fusion import group_kernels
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.executor import Executor
+from npu_emu.runtime.params import Params
 from npu_emu.runtime.program import Program
-from npu_emu.runtime.width import check_width, uses_x64
+from npu_emu.runtime.width import require_no_float64, uses_x64
 
 
 class Model:
@@ -50,9 +51,12 @@ class Model:
         return self.compiler.numerics
 
     @property
-    def params(self) -> dict[str, np.ndarray]:
-        """Float weights by ONNX name, in ONNX layouts; none that feeds a static operand."""
-        return dict(self.compiler.params)
+    def params(self) -> Params:
+        """The trainable weights by ONNX name, in ONNX layouts, as a read-only pytree.
+
+        It leaves out running statistics, and weights that feed a static operand.
+        """
+        return self.compiler.trainable
 
     def __call__(self, *inputs: Any) -> dict[str, np.ndarray]:
         """Run, and give NumPy outputs by name, as ONNX has them. An index out of range raises."""
@@ -70,7 +74,7 @@ class Model:
         """Run the model as a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
 
         It packs and rounds `params` on each call. A weight that `params` leaves out keeps its
-        stored value. An index out of range is clamped.
+        stored value. An index out of range is clamped. Integers keep 64 bits, even without x64.
         """
         weights, feeds = self.compiler.weights(params), self.compiler.feeds(inputs)
         weights = {name: x for name, x in weights.items() if name not in feeds}
@@ -78,14 +82,13 @@ class Model:
 
         def run(program: Program, env: dict[str, Any]) -> None:
             if traced:
-                check_width(program.graph, (feeds, weights))
-            with x64_scope(not traced and uses_x64(program.graph)):
-                program.apply(env, weights)
+                require_no_float64(program.graph)
+            program.apply(env, weights)
 
         specialization, env = self.compiler.specialize(feeds, run)
         last = specialization.stages[-1]
         run(last, env)
-        with x64_scope(not traced):
+        with x64_scope(True):
             outputs = [jnp.asarray(env[value.name]) for value in last.graph.outputs]
         return dict(zip(self.output_names, outputs))
 

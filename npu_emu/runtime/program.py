@@ -17,6 +17,7 @@ from npu_emu.runtime.executor import IndexCheck
 from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.segment_code import SegmentCode, code_for
 from npu_emu.runtime.segments import anonymous, split
+from npu_emu.runtime.width import at_full_width
 
 
 class Program:
@@ -79,8 +80,10 @@ class Program:
         """As a pure function, with `params` in place of the weights of those names."""
         weights = {**self.graph.arrays, **params}
         for at, (part, code) in enumerate(self._segments):
-            arrays = [env[value.name] for value in part.inputs]
-            self._advance(env, at, code.pure(arrays + [weights[v.name] for v in part.weights]))
+            with x64_scope(code.x64):
+                arrays = list(at_full_width(part, env).values())
+                results = code.pure(arrays + [weights[value.name] for value in part.weights])
+            self._advance(env, at, results)
 
     def _advance(self, env: dict[str, Any], at: int, results: Sequence[Array]) -> None:
         env |= zip((value.name for value in self._segments[at][0].outputs), results)

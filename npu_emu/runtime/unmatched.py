@@ -1,43 +1,57 @@
-"""Names in the option files that match nothing here, or nothing in ATC.
+"""Refuses the names in the option files that would have no effect here, or none in ATC."""
 
-ATC passes over such names, and one file may serve many models, so none of them is an error.
-"""
-
-from collections.abc import Iterator
-
-from npu_emu.errors import unknown
+from npu_emu.errors import blame, require, require_known
 from npu_emu.frontend.source import OnnxGraph
+from npu_emu.graph import Graph
+from npu_emu.graph.analysis import nested
 from npu_emu.ops.core.registry import op_classes
+from npu_emu.ops.elementwise.activations import Gelu
+from npu_emu.ops.elementwise.fused import PolynomialGelu
 from npu_emu.passes import Target
 from npu_emu.passes.target import OP_TYPE_PREFIX
 
+_MODELLED = "only the mode high_precision is modelled, and high_performance for Gelu"
 
-def unmatched_names(target: Target, source: OnnxGraph) -> Iterator[str]:
-    """Yield a message for each such name in the lists and files that choose dtypes and modes."""
-    nodes = [node for graph in source.walk() for node in graph.nodes]
-    names, device_types = {node.name for node in nodes}, op_classes().keys()
-    onnx_types = {node.op_type for node in nodes} - device_types
 
-    def check_type(op_type: str, option: str) -> Iterator[str]:
-        if op_type in onnx_types:
-            yield (
-                f"{op_type} in {option} is an ONNX type. It counts here, but ATC goes by device op "
-                "types and may ignore it; `npu-emu inspect` shows those"
-            )
-        elif op_type not in device_types:
-            yield str(unknown(f"op type in {option}", op_type, device_types))
+def require_matches(target: Target, source: OnnxGraph) -> None:
+    """A device op type need not occur in the model, since one file may serve many models."""
+    onnx_types = {node.op_type for graph in source.walk() for node in graph.nodes}
+    device_types = op_classes().keys()
 
-    for line in sorted(target.keep_dtype - names):
-        if line.startswith(OP_TYPE_PREFIX):
-            yield from check_type(line.removeprefix(OP_TYPE_PREFIX), "keep_dtype")
-        elif line.strip() and not line.startswith("#"):
-            yield f"a line has no effect: {unknown('node in keep_dtype', line, sorted(names))}"
-    for op_type in sorted(target.numerics.mixlist.op_types):
-        yield from check_type(op_type, "the mix list")
-    for name, _ in sorted(target.implementation_modes):
-        if name not in names and not name.startswith(OP_TYPE_PREFIX):
-            yield f"an implementation mode has no effect: {unknown('node', name, sorted(names))}"
+    def check(key: str) -> None:
+        op_type = key.removeprefix(OP_TYPE_PREFIX)
+        if op_type == key:
+            require_known("node", [key], dict.fromkeys(sorted(source.names_in_file)))
+            return
+        require(
+            op_type in device_types or op_type not in onnx_types,
+            f"{op_type} is an ONNX type, but ATC goes by device op types; "
+            "`npu-emu inspect` shows those",
+        )
+        require_known("device op type", [op_type], device_types)
+
+    with blame("keep_dtype"):
+        for line in sorted(target.keep_dtype - source.names_in_file):
+            if line.strip() and not line.startswith("#"):
+                check(line)
+    with blame("the mix list"):
+        for op_type in sorted(target.numerics.mixlist.op_types):
+            check(OP_TYPE_PREFIX + op_type)
     for rule in target.custom_dtypes:
-        kind, known = ("device op type", device_types) if rule.by_type else ("node", names)
-        if rule.key not in known:
-            yield f"{rule.place} has no effect: {unknown(kind, rule.key, sorted(known))}"
+        with blame(rule.place):
+            check(OP_TYPE_PREFIX * rule.by_type + rule.key)
+    for key, mode in sorted(target.implementation_modes):
+        with blame(f"the implementation mode {key}={mode}"):
+            check(key)
+            may_be_gelu = key in source.names_in_file or key == f"{OP_TYPE_PREFIX}Gelu"
+            require(
+                mode == "high_precision" or (mode == "high_performance" and may_be_gelu), _MODELLED
+            )
+
+
+def require_fast_nodes_are_gelus(target: Target, lowered: Graph) -> None:
+    """Only fusion tells whether a node becomes part of a Gelu."""
+    for name, mode in target.implementation_modes:
+        ops = [node.op for node in nested(lowered.nodes) if name in node.origins]
+        is_gelu = any(isinstance(op, Gelu | PolynomialGelu) for op in ops)
+        require(mode == "high_precision" or is_gelu or not ops, f"node {name!r}: {_MODELLED}")

@@ -48,6 +48,7 @@ def test_gears_and_ranges_bind_the_shapes(flags, largest, refused):
         ({"input_shape": "m:1,-1", "dynamic_batch_size": "1,2"}, "only on axis 0"),
         ({"input_shape": "m:1~2,5", "dynamic_batch_size": "1,2"}, "no range"),
         ({"input_shape": "m:3~2,5"}, "empty range"),
+        ({"input_format": "NWHC"}, "unknown --input_format"),
         ({"input_shape": "z:1"}, "unknown input"),
         ({"dynamic_batch_size": [1, 2]}, "takes the text"),
     ],

@@ -44,7 +44,7 @@ def test_switches(cli, flags, is_fused):
     ("flags", "is_fast"),
     [
         ("--op_select_implmode=high_performance", False),
-        ("--op_select_implmode=high_performance --optypelist_for_implmode=Gelu,Sigmoid", True),
+        ("--op_select_implmode=high_performance --optypelist_for_implmode=Gelu", True),
         ("--op_select_implmode=high_performance_for_all", True),
         ("--op_select_implmode=high_precision_for_all --op_precision_mode=fast.ini", True),
     ],

@@ -48,6 +48,25 @@ def test_the_nodes_inside_a_name(spelling, name, nodes, gives_last):
     assert (list(members.nodes), members.gives_last) == (nodes.split(), gives_last)
 
 
+@pytest.mark.parametrize("spelling", [str, dump_name])
+@pytest.mark.parametrize(
+    ("name", "nodes", "gives_last"),
+    [
+        ("/a/Conv_1@", "/a/Conv_1", True),
+        ("/a/Conv_Conv2D@", "/a/Conv", True),
+        ("PartitionedCall_/a/Conv_Conv2D_86@/a/Relu@", "/a/Conv /a/Relu", True),
+        ("fc@7@", "fc 7", True),
+        ("Add_12@/LayerNorm", "Add_12", True),
+        ("Pow_3/Gelu@", "Pow_3", False),
+        ("/a/Conv@_ub_fusion", "/a/Conv", False),
+        ("/a/Conv_2@", "", False),
+    ],
+)
+def test_the_nodes_inside_a_name_with_a_gear(spelling, name, nodes, gives_last):
+    members = NodeNames(NODES).members(spelling(name.replace("@", "_ascend_mbatch_batch_12")))
+    assert (list(members.nodes), members.gives_last) == (nodes.split(), gives_last)
+
+
 def test_a_file_name_that_two_nodes_share_stands_for_neither():
     names = NodeNames(["a/b", "a.b"])
     assert (names.node("a_b"), names.node("a.b")) == (None, "a.b")

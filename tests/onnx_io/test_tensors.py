@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -45,3 +47,24 @@ def test_a_model_and_its_side_file_may_link_into_one_folder(cached, location):
 def test_a_linked_model_reads_nothing_else(cached, location, target):
     with pytest.raises(npu.NpuEmuError, match="side file"):
         npu.load(cached(location, target))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: (WEIGHT * 0).tofile(path),
+        lambda path: os.truncate(path, 0),
+        lambda path: path.unlink(),
+    ],
+)
+def test_a_loaded_model_does_not_follow_its_side_file(tmp_path, change):
+    (tmp_path / "m.onnx").write_bytes(with_side_file("w.bin", WEIGHT.shape).SerializeToString())
+    WEIGHT.tofile(tmp_path / "w.bin")
+    model, x = npu.load(tmp_path / "m.onnx"), np.float32([1, 2])
+    untouched = npu.load(tmp_path / "m.onnx")(x)["y1"].tolist()
+    change(tmp_path / "w.bin")
+    assert model.params["w0"].tolist() == WEIGHT.tolist()
+    assert model(x)["y1"].tolist() == model.apply({}, x)["y1"].tolist() == untouched
+    nodes = model.compiler.source.graph.nodes
+    npu.save_nodes(model, x, tmp_path / "excerpt", nodes[0].name, nodes[-1].name)
+    assert np.load(tmp_path / "excerpt/expected.npz")["y1"].tolist() == untouched

@@ -54,16 +54,25 @@ def test_a_gray_product_follows_its_input():
 
 
 @pytest.mark.parametrize(
-    ("options", "message", "expected"),
+    ("options", "message"),
     [
-        ({"keep_dtype": ["sqare"]}, "no effect: unknown node.*square", "hhh hhh"),
-        ({"keep_dtype": ["OpType::MatMul"]}, "is an ONNX type", "fff hhh"),
-        ({"mixlist": {"gray-list": {"to-remove": ["Mul"]}}}, "ATC would refuse", "hhh hhh"),
+        ({"keep_dtype": ["sqare"]}, "keep_dtype: unknown node.*square"),
+        ({"keep_dtype": ["OpType::MatMul"]}, "is an ONNX type"),
+        ({"mixlist": {"black-list": {"to-add": ["MatMul"]}}}, "is an ONNX type"),
+        ({"mixlist": {"gray-list": {"to-remove": ["Mul"]}}}, "may leave only"),
+        ({"implementation_modes": {"sqare": "high_precision"}}, "unknown node"),
+        ({"implementation_modes": {"square": "high_performance"}}, "is modelled"),
+        ({"implementation_modes": {"OpType::Mul": "high_performance"}}, "is modelled"),
+        ({"implementation_modes": {"OpType::Gelu": "keep_fp16"}}, "is modelled"),
     ],
 )
-def test_what_atc_ignores_or_refuses_warns(options, message, expected):
-    with pytest.warns(npu.NpuEmuWarning, match=message):
-        assert dtypes(**options) == expected
+def test_what_would_have_no_effect_is_refused(options, message):
+    with pytest.raises(npu.NpuEmuError, match=message):
+        dtypes(**options)
+
+
+def test_a_name_may_be_of_an_absent_device_op_or_of_a_node_that_is_cut_off():
+    assert dtypes(keep_dtype=["OpType::Exp", "square"], outputs=["product:0"]) == "hhh"
 
 
 @pytest.mark.parametrize(
@@ -90,6 +99,8 @@ def test_customize_dtypes(custom, text, options, expected):
         ("square::InputDtype:flaot16", "unknown dtype 'flaot16'"),
         ("square::InputDtype:float16,float32", "no Mul from float16 and float32"),
         ("square::InputDtype:,,float16", "input 2, which the node does not have"),
+        ("OpType::MatMul:InputDtype:float32", "is an ONNX type"),
+        ("sqare::InputDtype:float32", "unknown node"),
         ("square::InputDtype:int8", "not modelled"),
         ("product::InputDtype:float32,float32", "Ascend310P3 has no MatMulV2 from float32"),
     ],
@@ -97,11 +108,6 @@ def test_customize_dtypes(custom, text, options, expected):
 def test_a_bad_line_of_customize_dtypes(custom, line, message):
     with pytest.raises(npu.NpuEmuError, match=f"c.cfg, line 2: .*{message}"):
         custom(f"# first\n{line}", soc="310P3")
-
-
-def test_a_line_that_matches_nothing_warns(custom):
-    with pytest.warns(npu.NpuEmuWarning, match="line 1 has no effect"):
-        assert custom("OpType::MatMul:InputDtype:float32") == "hhh hhh"
 
 
 def test_one_output_dtype_is_for_integers_too():

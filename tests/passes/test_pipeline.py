@@ -93,7 +93,7 @@ def test_refusals(options, message):
 
 
 def test_a_misspelt_op_type_in_a_mix_list_is_pointed_out():
-    with pytest.warns(npu.NpuEmuWarning, match="did you mean Exp"):
+    with pytest.raises(npu.NpuEmuError, match="did you mean Exp"):
         dtypes(mixlist={"black-list": {"to-add": ["Expp"]}})
 
 

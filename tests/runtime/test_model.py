@@ -99,15 +99,6 @@ def test_a_size_that_depends_on_data_names_its_node_under_jit():
         jax.jit(model.apply)({}, inputs)
 
 
-def test_wide_integers_under_a_callers_jit_are_refused_rather_than_wrapped():
-    inputs = {"x": np.array([1])}
-    adding = make_model([node("Add", ["x", "k"], ["y"])], inputs, weights={"k": np.array([2**40])})
-    model = npu.load(adding)
-    assert model(inputs)["y"] == 2**40 + 1
-    with pytest.raises(npu.NpuEmuError, match="x64"):
-        jax.jit(model.apply)({}, inputs)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [

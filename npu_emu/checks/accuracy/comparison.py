@@ -19,6 +19,7 @@ from npu_emu.checks.accuracy.ranges import ValueRange
 from npu_emu.checks.accuracy.report import Comparison, Fusion, NodeRow, Outcome
 from npu_emu.checks.accuracy.scores import Scores
 from npu_emu.checks.accuracy.survey import Survey
+from npu_emu.checks.accuracy.unsettled import unknown_attributes
 from npu_emu.checks.accuracy.verdict import Judgement
 from npu_emu.errors import NpuEmuError, blame, require, require_known
 from npu_emu.files.datasets import Dataset, Sample, Unusable
@@ -119,6 +120,8 @@ def run_comparison(
     if survey.worst and survey.fails and float_model is None:
         stretch = damaging_stretch(experiment, *survey.worst, experiment.target.keep_dtype)
         notes += fusion_notes(experiment, survey.worst[0], stretch)
+        changes = experiment.model.compiler.atc_changes.items()
+        notes += [f"The {change}." for change, node in changes if node in stretch]
     int8 = int8_check.findings(survey)
     notes += int8_check.notes
     doubts = [*[_RANDOM] * dataset.is_random, *aipp.doubts(), *_doubts(survey, against_own, device)]
@@ -166,6 +169,8 @@ def run_comparison(
 def _doubts(survey: Survey, against_own: list[Judgement], device: DeviceCheck | None) -> list[str]:
     """Each reason why the comparison could not pass, though nothing failed."""
     doubts = []
+    doubts += unknown_attributes(survey.layers.experiment.model.compiler.source.graph)
+    doubts += survey.layers.undefined
     if not survey.telling:
         doubts.append(
             "the reference itself gives nothing (zeros, NaN or no boxes); "

@@ -11,6 +11,7 @@ from npu_emu.checks.accuracy.probe import Probe, paired
 from npu_emu.checks.accuracy.ranges import Ranges
 from npu_emu.checks.accuracy.ranking import Choice, choices_of
 from npu_emu.checks.accuracy.selection import Survivors, suppresses, survivors
+from npu_emu.checks.accuracy.unsettled import undefined_results
 from npu_emu.checks.accuracy.verdict import Criterion, Judgement, gives_nothing
 from npu_emu.checks.metrics import Metrics, as_numbers, distance, measure
 from npu_emu.errors import NoKernel, NpuEmuError
@@ -80,6 +81,7 @@ class LayerComparison:
         self.so_far: dict[Port, Metrics] = {}
         self.tensors: dict[Port, str] = {}
         self.survivors: list[Survivors] = []
+        self.undefined: dict[str, None] = {}
         self._paths: tuple[Graph, dict[str, OutputPath]] | None = None
 
     def add(self, sample: Sample, *, shows_progress: bool) -> tuple[SampleRun, Reference]:
@@ -148,6 +150,7 @@ class LayerComparison:
 
     def _observe(self, step: Step) -> None:
         self.probe(step)
+        self.undefined |= dict.fromkeys(undefined_results(step))
         for held, desc in zip(step.node.onnx_outputs, step.node.outputs):
             if held and held not in self.tensors:
                 self.tensors[held] = str(desc.plain())

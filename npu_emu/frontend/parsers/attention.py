@@ -49,6 +49,9 @@ def flash_attention(
     sparse_mode: int = 0,
 ) -> Value:
     require_choice("input_layout", input_layout, FLASH_LAYOUTS)
+    how = f"has keep_prob={keep_prob:g}, but ATC drops nothing and still scales"
+    if 0 < keep_prob < 1 and not node.context.differs_in_atc(how):
+        keep_prob = 1.0  # That gives the mean over all of dropout's draws.
     op = FlashAttentionScore(
         head_num,
         input_layout,
@@ -61,10 +64,6 @@ def flash_attention(
         op = replace(op, pre_tockens=pre_tockens, next_tockens=next_tockens)
     drop_mask = None
     if keep_prob != 1:
-        warn(
-            f"{_label(node)}: as in ATC, nothing is dropped, "
-            f"and keep_prob {keep_prob:g} only scales"
-        )
         bits = math.prod(op.sizes(query.desc, key.desc, value.desc).scores)
         drop_mask = node.constant(np.full(ceil_div(bits, 8), 255, np.uint8))
     optional = pse, drop_mask, padding_mask, atten_mask, prefix, actual_seq_qlen, actual_seq_kvlen
@@ -122,9 +121,13 @@ def incre_flash_attention(
         len(others) <= 2 * count + 3,
         f"it takes query, n keys, n values, pse, mask and lengths, not {len(others) + 1} inputs",
     )
-    if num_key_value_heads not in (0, num_heads) or block_size:
-        warn(f"{_label(node)}: like ATC, the emulation ignores num_key_value_heads and block_size")
-    op = IncreFlashAttention(num_heads, scale_value, input_layout)
+    grouped = 0 if num_key_value_heads == num_heads else num_key_value_heads
+    grouped = node.context.attribute("num_key_value_heads", grouped, 0)
+    require(
+        not node.context.attribute("block_size", block_size, 0),
+        "block_size asks for a paged cache, but the node has no input for a block table",
+    )
+    op = IncreFlashAttention(num_heads, scale_value, input_layout, grouped)
     op = replace(op, list_lengths=(1, count, count)) if count > 1 else op
     return _emit(node, op, query, *others[: 2 * count], *map(_present, others[2 * count :]))
 

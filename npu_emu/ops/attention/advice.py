@@ -34,7 +34,7 @@ def about_absent_mask(
 def about_mask(settings: Settings, names: Names, mask: np.ndarray) -> Iterator[str]:
     """In mode 0, about pairs that the mask allows in blocks that the device may skip."""
     band, (queries, keys) = settings.visited, mask.shape[-2:]
-    if settings.sparse_mode != 0 or not band.forbids_any(queries, keys):
+    if not band.forbids_any(queries, keys):
         return
     allowed = ~mask.reshape(-1, queries, keys).all(0)
     if np.triu(allowed, band.high + 1).any() or np.tril(allowed, band.low - 1).any():

@@ -109,8 +109,15 @@ class AttentionValidation(AttentionOperands):
                     require(not is_wrong, message)
         ignored = (name for name, x in zip(self.row_names(), inputs) if x and name not in descs)
         unread = (f"{name} has no effect in this layout and sparse_mode" for name in ignored)
-        for message in *unread, *self._doubts(descs, known.get("atten_mask")):
+        skipped = self.skipped_pairs(inputs) if "atten_mask" in known else ()
+        for message in *unread, *self._doubts(descs), *skipped:
             warn(f"{subject or self.op_type}: {message}")
+
+    def skipped_pairs(self, inputs: Tensors) -> Iterator[str]:
+        """Say if the mask allows pairs that the device may skip, as its tiling decides."""
+        mask = self._named(inputs).get("atten_mask")
+        if mask and self.settings.sparse_mode == 0 and not self.placement:
+            yield from advice.about_mask(self.settings, self.names, to_numpy(mask))
 
     def bad_index(self, *inputs: Tensor | None) -> Array | None:
         faults = self._faults(self._named(descs_of(inputs)), self._indices(self._named(inputs)))
@@ -131,14 +138,10 @@ class AttentionValidation(AttentionOperands):
                     message = f"{other} covers {room} positions, but {name} has a longer sequence"
                     yield packed_lengths(indices[name]).max() > room, message
 
-    def _doubts(self, descs: Given, mask: Tensor | None) -> Iterator[str]:
+    def _doubts(self, descs: Given) -> Iterator[str]:
         settings, names, sizes = self.settings, self.names, self._sizes(descs)
         yield from advice.about_depth(sizes)
-        if self.placement:
-            return
-        if "atten_mask" not in descs:
+        if not self.placement and "atten_mask" not in descs:
             band = (f for f in fields(self) if f.name in (names.before, names.after))
             is_set = any(getattr(self, field.name) != field.default for field in band)
             yield from advice.about_absent_mask(settings, names, sizes, is_set)
-        elif mask and settings.sparse_mode == 0:
-            yield from advice.about_mask(settings, names, to_numpy(mask))

@@ -56,6 +56,17 @@ def log_sum_exp(x: Array, axes: tuple[int, ...], count: int) -> Array:
     return jnp.where((floor < 0) & (excess > jnp.floor(excess)), floor + 1, floor)
 
 
+def with_same_extremes(x: Array, axis: int) -> Array:
+    """`x`, or for 64-bit integers a narrow array that is greatest and least at the same places.
+
+    JAX lowers an argmax under the caller's x64 setting, without which it fails on those.
+    """
+    if x.dtype not in (np.int64, np.uint64):
+        return x
+    is_top, is_bottom = (x == find(x, axis, keepdims=True) for find in (jnp.max, jnp.min))
+    return is_top.astype(np.int8) - is_bottom.astype(np.int8)
+
+
 def _divided_sum(x: Array, axes: tuple[int, ...], count: int) -> Pair:
     """divmod(sum(x), count), by adding up the quotients and remainders of the elements."""
     x = _widened(x)

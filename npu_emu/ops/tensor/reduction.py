@@ -233,6 +233,7 @@ class _ArgReduction(Op):
 
     def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
         def position(x: Array, axis: int) -> Array:
+            x = integers.with_same_extremes(x, axis)
             if self.select_last_index:
                 found = x.shape[axis] - 1 - self.find(jnp.flip(x, axis), axis)
             else:

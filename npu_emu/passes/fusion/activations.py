@@ -31,7 +31,8 @@ def choose_gelu_kernels(graph: Graph, target: Target) -> Graph:
         keys = node.name, *node.origins, f"{OP_TYPE_PREFIX}Gelu"
         return next((modes[key] for key in keys if key in modes), None) == "high_performance"
 
-    gelus = (n for n in graph.nodes if isinstance(n.op, Gelu) and not target.is_exact(n))
+    on_chip = (node for node in graph.nodes if not target.numerics_of(node).is_reference)
+    gelus = (node for node in on_chip if isinstance(node.op, Gelu))
     return replace_nodes(
         graph, {n.name: [replace(n, op=PolynomialGelu())] for n in gelus if is_fast(n)}
     )

@@ -34,7 +34,7 @@ class Fuser:
         target: Target,
     ) -> None:
         self.match, self.index = match, index
-        self.is_exact = any(map(target.is_exact, match.members))
+        self.is_exact = target.numerics.is_reference or any(map(target.is_exact, match.members))
         self.weight_nodes: list[Node] = []
         self._arrays, self._names = arrays, names
 

@@ -16,7 +16,7 @@ from npu_emu.graph import Graph, Region
 from npu_emu.ops import Op
 from npu_emu.reporting.reports import Block, Report, Table, byte_size
 from npu_emu.runtime import Model
-from npu_emu.runtime.width import check_width
+from npu_emu.runtime.width import require_no_float64
 from npu_emu.slicing.axes import length
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.plan.chains import chain_ends
@@ -93,7 +93,7 @@ class Plan(Report):
         env = self.subject.feeds(inputs)
         weights = {name: x for name, x in weights.items() if name not in env}
         if isinstance(source, Model) and is_traced((env, weights)):
-            check_width(self.graph, (env, weights))
+            require_no_float64(self.graph)
         self.runner.run(env, weights)
         results = self.subject.results(env)
         if isinstance(source, Model):

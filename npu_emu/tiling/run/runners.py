@@ -20,7 +20,7 @@ from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime.executor import Executor
 from npu_emu.runtime.program import Program
-from npu_emu.runtime.width import uses_x64
+from npu_emu.runtime.width import at_full_width, uses_x64
 from npu_emu.tiling.run.collectives import Shards, collect, distribute, replicate
 from npu_emu.tiling.run.local import Tiled
 from npu_emu.tiling.run.sharded import Placed, place, run_sharded
@@ -47,11 +47,9 @@ class TiledRunner:
 
     def run(self, env: dict[str, Any], params: Mapping[str, Any]) -> None:
         """Adds the graph's outputs to `env`, which has its inputs."""
-        traced = is_traced((env, params))
-        if not traced and not params:
+        if not params and not is_traced(env):
             return self._program.run(env)
-        with x64_scope(not traced and uses_x64(self._program.graph)):
-            return self._program.apply(env, params)
+        return self._program.apply(env, params)
 
     def run_node(self, node: Node, inputs: Tensors) -> Sequence[Tensor]:
         return Executor(self.numerics, checks_indices=False).evaluate(self._cut[node.name], inputs)
@@ -79,7 +77,9 @@ class ShardedRunner:
 
     def run(self, env: dict[str, Any], params: Mapping[str, Any]) -> None:
         if is_traced((env, params)):
-            env |= self._as_one_program(env, {**self.graph.arrays, **params})
+            with x64_scope(uses_x64(self.graph)):
+                inputs = at_full_width(self.graph, env)
+                env |= self._as_one_program(inputs, {**self.graph.arrays, **params})
         else:
             with eval_context(), x64_scope(uses_x64(self.graph)):
                 env |= self._outputs(env, params)

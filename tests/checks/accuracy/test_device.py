@@ -49,6 +49,17 @@ def test_a_fused_op_stands_for_its_last_node(tmp_path):
     assert matches(compare(tmp_path)) == [("relu", True)]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_dump_with_gears_is_matched_and_judged(tmp_path, sign):
+    gear = "_ascend_mbatch_batch_1"
+    write_dump(tmp_path / f"Conv2D.stem_conv_1{gear}.1.1.7", "", [tensor(CONV)])
+    write_dump(tmp_path / "Relu.a.2.1.8", "a", [tensor(sign * RELU, original=f"relu{gear}")])
+    write_dump(tmp_path / "Tanh.b.3.1.9", f"tanh{gear}", [tensor(TANH)])
+    report = compare(tmp_path)
+    assert matches(report) == list(zip(NAMES, [True, sign == 1, True]))
+    assert report.ok == (sign == 1)
+
+
 def write_run(folder, *ops):
     """Each op is a type, a name and its output. Their names do not sort in the order of the run."""
     for task, (op_type, name, output) in enumerate(ops):

@@ -35,9 +35,9 @@ def test_flash_attention_drops_nothing_and_its_default_band_is_the_diagonal():
     inputs = "q k v none none mask none none none"
     model = model_of(FLASH, inputs, weights={"mask": MASK}, scale=0.5, keep_prob=0.8)
     with pytest.warns(NpuEmuWarning) as caught:
-        output = npu.load(model, precision="reference")(FEEDS)["y"]
+        output = npu.load(model, precision="origin")(FEEDS)["y"]
     dropout, band = (str(warning.message) for warning in caught)
-    assert "nothing is dropped" in dropout
+    assert "ATC drops nothing" in dropout
     assert "node 'n': atten_mask allows pairs outside the band of pre_tockens 0 and next" in band
     expected = oracle.attention(Q, K, V, scale=0.5, forbidden=MASK, keep=1 / 0.8)[2]
     assert_matches(output, in_layout(expected, "BSH"), 1e-5)
@@ -80,7 +80,7 @@ def test_prompt_flash_attention_has_the_defaults_of_atc():
         (model_of(FLASH, "q k v", head_num=None), "lacks the attribute", "needs the attributes"),
         (model_of(PROMPT, "q k v none"), "3, 5, 7, 9 or 12", "3, 5, 7, 9 or 12"),
         (model_of(INCRE, "q k k v v none none"), "not 7 inputs", "n keys, n values"),
-        (model_of(INCRE, "q k v none none none", block_size=16), "one token", "nor pages"),
+        (model_of(INCRE, "q k v none none none", block_size=16), "block table", "nor pages"),
     ],
 )
 def test_what_atc_does_not_take_is_refused_and_found(model, refusal, finding):

@@ -75,7 +75,7 @@ NMS_OP = ops.BatchMultiClassNonMaxSuppression(**LIMITS)
 @pytest.mark.parametrize(
     ("op_type", "operands", "attributes", "op"),
     [
-        ("PSROIPooling", SCORES, POSITIONS | {"pooled_width": 9}, ops.PSROIPoolingV2(0.5, 2, 2)),
+        ("PSROIPooling", SCORES, POSITIONS | {"pooled_width": 2}, ops.PSROIPoolingV2(0.5, 2, 2)),
         ("NPUPsRoiPooling", SCORES, POSITIONS | {"domain": "npu"}, ops.PSROIPoolingV2(0.5, 2, 2)),
         (
             "BoundingBoxDecode",
@@ -103,7 +103,7 @@ NMS_OP = ops.BatchMultiClassNonMaxSuppression(**LIMITS)
         (
             "DeformableConv2D",
             (X, normal(2, 5, 1, 1), normal(2, 3, 6, 8)),
-            {"strides": [2], "pads": [1, 2], "groups": 0, "defomable_groups": 7},
+            {"strides": [2], "pads": [1, 2], "groups": 0, "defomable_groups": 1},
             ops.DeformableConv2D((1, 1, 2, 2), (1, 1, 2, 2)),
         ),
     ],
@@ -125,7 +125,7 @@ def test_what_atc_would_not_take():
     assert_refused("one value or", "DeformableConv2D", 11, X, X, X, strides=[1], pads=[1] * 4)
     with pytest.warns(npu.NpuEmuWarning, match="no parser"):
         lowered(*one_node("PSROIPooling", 17, *SCORES, **POSITIONS))
-    with pytest.warns(npu.NpuEmuWarning, match="keeps the default"):
+    with pytest.warns(npu.NpuEmuWarning, match="stds0=2, but ATC takes 1"):
         node = lowered(*one_node("NPUBoundingBoxDecode", 11, *CODED, max_shapes=[8, 9], stds0=2))
     assert node.op.stds[0] == 1
     with pytest.warns(npu.NpuEmuWarning, match="limit"):

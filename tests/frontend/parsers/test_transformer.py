@@ -68,7 +68,7 @@ def test_a_node_becomes_its_operator_and_converts(op_type, operands, attributes,
 )
 def test_an_attribute_that_atc_ignores_is_ignored_with_a_warning(op_type, operands, attributes, op):
     model, inputs = one_node(op_type, 16, *operands, **attributes)
-    with pytest.warns(npu.NpuEmuWarning, match=f"has {next(iter(attributes))}=.* like ATC"):
+    with pytest.warns(npu.NpuEmuWarning, match=f"has {next(iter(attributes))}=.* but ATC takes"):
         assert lowered(model, inputs).op == op
     assert "dropped_attribute" in [f.cause for f in npu.check_conversion(model).findings]
     with pytest.raises(npu.NpuEmuError, match="strict"):
@@ -89,12 +89,6 @@ def test_what_torch_npu_misnames_runs_but_does_not_convert(op_type, operands, de
         assert lowered(model, inputs).op_type == device_op
     [cure] = errors_of(model)
     assert cure.startswith(f"rename it to {name}")
-
-
-def test_interleaved_pairs_run_with_a_warning():
-    with pytest.warns(npu.NpuEmuWarning, match="pairs the halves"):
-        node = lowered(*one_node("NPURotaryMul", 16, *[HEADS] * 3, rotary_mode="interleave"))
-    assert node.op == ops.RotaryPositionEmbedding(mode=1)
 
 
 def test_a_quantised_layer_runs_in_fp16_with_absent_inputs_and_a_packed_scale():

@@ -334,3 +334,21 @@ def test_compare_says_whether_a_fault_would_vanish_under_fusion(nodes, note):
     report = npu.compare(npu.load(network(nodes, 400 * ROWS, **AFFINE)), 400 * ROWS)
     assert report.first_bad == "square"
     assert [note in line for line in report.notes] == [True]
+
+
+def test_a_fast_gelu_is_named_by_any_of_its_nodes_and_leaves_the_reference_alone():
+    inputs = {"x": np.linspace(-4, 4, 64, dtype=np.float32)}
+    numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    nodes = [
+        step("Div", "x root", "scaled"),
+        step("Erf", "@scaled", "erf"),
+        step("Add", "@erf one", "sum"),
+        step("Mul", "x @sum", "twice"),
+        step("Mul", "@twice half", "last"),
+    ]
+    source = make_model(nodes, inputs, weights=numbers)
+    options = {"fusion": True, "implementation_modes": {"erf": "high_performance"}}
+    exact = run_onnxruntime(source, inputs)["last_out"]
+    assert np.abs(npu.load(source, **options)(inputs)["last_out"] - exact).max() > 0.01
+    reference = npu.load(source, precision="reference", **options)(inputs)["last_out"]
+    np.testing.assert_allclose(reference, exact, atol=1e-6)

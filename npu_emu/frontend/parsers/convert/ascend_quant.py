@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from npu_emu.errors import require, warn
+from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.int8_layers import Steps, Sums
 from npu_emu.frontend.registry import parser
@@ -96,8 +96,8 @@ def ascend_requant(
 def _checked(node: Emitter, scale: float | None, offset: float) -> float:
     require(math.isfinite(offset), f"its offset is {offset}, but must be finite")
     if scale is None:
-        message = f"{node.context.node} has no float scale; like ATC, the emulation takes 0"
-        warn(message)
+        follows_atc = node.context.differs_in_atc("has no float scale, so ATC takes 0")
+        require(follows_atc, "it has no scale")
         return 0.0
     require(0 < scale < math.inf, f"its scale is {scale:g}, but must be positive and finite")
     return scale

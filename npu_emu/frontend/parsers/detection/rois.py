@@ -44,7 +44,6 @@ def roi_extractor(
     pool_mode: Literal["avg"] = "avg",
     aligned: bool = True,
 ) -> Op:
-    """roi_scale_factor is not read: no kernel uses it, and exporters write it in either type."""
     return RoiExtractor(
         finest_scale,
         0.0,

@@ -7,7 +7,7 @@ from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.convert.casts import converted
 from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.registry import before, parser
-from npu_emu.frontend.schema import Ints
+from npu_emu.frontend.schema import Ints, Statistic
 from npu_emu.graph import Value
 from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.onnx_io.tensors import onnx_dtype
@@ -34,8 +34,8 @@ def batch_normalization(
     x: Value,
     scale: Value,
     bias: Value,
-    mean: Value,
-    variance: Value,
+    mean: Statistic,
+    variance: Statistic,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,

@@ -3,13 +3,9 @@
 from typing import Any, Literal
 
 from npu_emu import ops
+from npu_emu.errors import warn
 from npu_emu.frontend.emitter import Emitter
-from npu_emu.frontend.parsers.transformer.conventions import (
-    npu_parser,
-    present,
-    warn_if_ignored,
-    warn_of,
-)
+from npu_emu.frontend.parsers.transformer.conventions import npu_parser, present
 from npu_emu.frontend.registry import parser
 from npu_emu.graph import Value
 from npu_emu.ops.transformer.rotary import INTERLEAVE
@@ -20,19 +16,16 @@ def rms_norm(
     node: Emitter, x: Value, gamma: Value, third: Value | None = None, *, epsilon: float = 1e-6
 ) -> Any:
     if third is not None:
-        warn_of(node, "has three inputs and runs as NPUAddRmsNorm; ATC needs it under that name")
+        warn(f"{node.context.node} has three inputs; ATC needs it under the name NPUAddRmsNorm")
         return add_rms_norm(node, x, gamma, third, epsilon=epsilon)
-    op = ops.RmsNorm()
-    warn_if_ignored(node, "epsilon", epsilon, op.epsilon)
-    return node.emit(op, x, gamma)
+    return node.emit(ops.RmsNorm(node.context.attribute("epsilon", epsilon, 1e-6)), x, gamma)
 
 
 @npu_parser("NPUAddRmsNorm")
 def add_rms_norm(
     node: Emitter, x1: Value, x2: Value, gamma: Value, *, epsilon: float = 1e-6
 ) -> Any:
-    op = ops.AddRmsNorm()
-    warn_if_ignored(node, "epsilon", epsilon, op.epsilon)
+    op = ops.AddRmsNorm(node.context.attribute("epsilon", epsilon, 1e-6))
     return node.emit(op, x1, x2, gamma)
 
 
@@ -46,18 +39,18 @@ def fast_gelu() -> ops.Op:
 def geglu(
     node: Emitter, x: Value, *, dim: int = -1, approximate: int = 1, activate_left: bool = False
 ) -> Any:
-    op = ops.GeGluV2()
-    warn_if_ignored(node, "dim", -1 if dim == x.rank - 1 else dim, op.dim)
-    warn_if_ignored(node, "approximate", approximate, op.approximate)
-    warn_if_ignored(node, "activate_left", activate_left, op.activate_left)
+    op = ops.GeGluV2(
+        dim=node.context.attribute("dim", -1 if dim == x.rank - 1 else dim, -1),
+        approximate=node.context.attribute("approximate", approximate, 1),
+        activate_left=node.context.attribute("activate_left", activate_left, False),
+    )
     return node.emit(op, x)
 
 
 @npu_parser("NPURotaryMul")
 def rotary_mul(node: Emitter, *, rotary_mode: Literal["half", "interleave"] = "half") -> ops.Op:
-    if rotary_mode == "half":
+    if node.context.attribute("rotary_mode", rotary_mode, "half") == "half":
         return ops.RotaryMul()
-    warn_of(node, "runs with interleaved pairs, but ATC makes a RotaryMul, which pairs the halves")
     return ops.RotaryPositionEmbedding(INTERLEAVE)
 
 

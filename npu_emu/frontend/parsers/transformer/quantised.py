@@ -4,15 +4,14 @@ from typing import Any
 
 from npu_emu import ops
 from npu_emu.frontend.emitter import Emitter
-from npu_emu.frontend.parsers.transformer.conventions import npu_parser, present, warn_if_ignored
+from npu_emu.frontend.parsers.transformer.conventions import npu_parser, present
 from npu_emu.frontend.registry import parser
 from npu_emu.graph import Value
 
 
 @npu_parser("NPUDynamicQuant")
 def dynamic_quant(node: Emitter, x: Value, *optional: Value | None, dst_type: int = 2) -> Any:
-    op = ops.DynamicQuant()
-    warn_if_ignored(node, "dst_type", dst_type, op.dst_type)
+    op = ops.DynamicQuant(node.context.attribute("dst_type", dst_type, 2))
     return node.emit(op, x, *present(*optional))
 
 

@@ -5,6 +5,7 @@ import npu_emu as npu
 from tests.support import int8
 from tests.support.data import cases, read_vectors
 from tests.support.int8 import F16, F32, deploy_model, node, packed
+from tests.support.nodes import one_node
 
 NORMAL = np.random.default_rng(0).normal(size=4096).astype(F32)
 SUMS = np.random.default_rng(1).integers(-(2**20), 2**20, (64, 3)).astype(np.int32)
@@ -138,6 +139,9 @@ def test_int16_nodes_are_refused():
         run("AscendRequantS16", SUMS, packed([1]))
 
 
-def test_an_absent_scale_is_0_as_for_atc():
-    with pytest.warns(npu.NpuEmuWarning, match="node 'y'.* no float scale"):
-        assert run("AscendQuant", F32([9]), offset=3.0, quant_bit=8).tolist() == [3]
+def test_an_absent_scale_is_0_as_for_atc_and_has_no_reference():
+    model, inputs = one_node("AscendQuant", 11, F32([9]), offset=3.0, quant_bit=8)
+    with pytest.warns(npu.NpuEmuWarning, match="no float scale"):
+        assert npu.load(model)(inputs)["out0"].tolist() == [3]
+    with pytest.raises(npu.NpuEmuError, match="has no scale"):
+        npu.load(model, precision="reference")(inputs)
