@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from npu_emu.adapting.editing.draft import Draft, discard
+from npu_emu.adapting.editing.inference import schema_of
 from npu_emu.adapting.editing.values import Extents, describe_as, extents, subgraphs
 from npu_emu.atc.parsers import DEFAULT_DOMAIN, parser_table
 from npu_emu.errors import require, require_known
@@ -54,31 +55,46 @@ def separate_weights_from_inputs(draft: Draft) -> None:
 
 @contextmanager
 def bound_shapes(draft: Draft, input_shapes: InputShapes) -> Iterator[None]:
-    """Bind the inputs. In the body, no size is known unless it follows from theirs.
+    """Bind the inputs. In the body, no shape is known unless it follows from theirs.
 
-    The sizes that a file declares for other tensors may be those of one traced example.
+    The shapes that a file declares for other tensors may be those of one traced example. And no
+    runtime holds two axes of one name to one size, so in the body each has a name of its own.
     """
     inputs = {value.name or "": value for value in draft.graph.inputs}
     require_known("input in --input_shape", input_shapes, inputs)
-    for value in inputs.values():
-        if value.shape is not None:  # ONNX would compute with the -1 that stands for a free size.
-            value.shape = ir.Shape(
-                [None if isinstance(n, int) and n < 0 else n for n in value.shape]
-            )
     changed = [name for name, shape in input_shapes.items() if _bind(draft, inputs[name], shape)]
     declared = [value.shape for value in draft.graph.outputs]
+    given_names: dict[str | None, str | None] = {}
+
+    def apart(size: int | ir.SymbolicDim) -> int | str:
+        if isinstance(size, int) and size >= 0:  # -1 stands for a free size.
+            return size
+        given_names[name := f"axis{len(given_names)}"] = getattr(size, "value", None)
+        return name
+
     for value in draft.values():
         if value.const_value is not None:
             describe_as(value, value.const_value)
-        elif value.shape is not None and value not in draft.graph.inputs:
-            # Some exporters declare a scalar where they know nothing.
-            has_rank = len(value.shape) or value.is_graph_input()
-            value.shape = ir.Shape([None] * len(value.shape)) if has_rank else None
+        elif value.shape is not None:
+            is_input = value in draft.graph.inputs
+            value.shape = ir.Shape(map(apart, value.shape)) if is_input else _trusted_rank(value)
     yield
+    for value in draft.values():
+        if value.shape is not None:
+            sizes = (n if isinstance(n, int) else given_names.get(n.value) for n in value.shape)
+            value.shape = ir.Shape(sizes)
     for value, shape in zip(draft.graph.outputs, declared):
         inferred = extents(value)
         if shape is not None and (inferred is None or (not changed and _agree(shape, inferred))):
-            value.shape = shape
+            value.shape = ir.Shape([None] * len(shape)) if changed else shape
+
+
+def _trusted_rank(value: ir.Value) -> ir.Shape | None:
+    """Even a rank may depend on the inputs, so it is believed only where inference cannot reach."""
+    node, rank = value.producer(), len(value.shape or ())
+    # Some exporters declare a scalar where they know nothing.
+    is_trusted = node is None or (rank and (not schema_of(node) or "body" in node.attributes))
+    return ir.Shape([None] * rank) if is_trusted else None
 
 
 def _agree(declared: ir.Shape, inferred: Extents) -> bool:

@@ -23,12 +23,13 @@ from npu_emu.frontend.reading import find_schema
 
 _LONGEST_SHAPE_OPERAND = 1024
 _EXACT_CEIL_MODE = 22
+_PROBE_SIZE = 128 * 3 * 5 * 7  # Most numbers of heads and groups divide it.
 _FAULTS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
 @dataclass(frozen=True)
 class FreeSize:
-    """A size that only a run tells: that of a named dimension, or else of one tensor's axis."""
+    """A size that only a run tells: that of an axis which we have named, or else of one tensor's axis."""
 
     name: str | None
     place: tuple[ir.Value, int] | None = None
@@ -92,18 +93,28 @@ def _infer_by_schema(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
         for name, x in inputs.items()
         if (array := contents(x)) is not None and array.size <= _LONGEST_SHAPE_OPERAND
     }
-    types = onnx.shape_inference.infer_node_outputs(
-        schema,
-        proto,
-        {name: type_proto(x) for name, x in inputs.items()},
-        data,
-        opset_imports=[onnx.helper.make_opsetid("", node.version or 0)],
-    )
+    given = {name: type_proto(x) for name, x in inputs.items()}
+    opsets = [onnx.helper.make_opsetid("", node.version or 0)]
+    arguments = schema, proto, given, data, None, opsets
+    types = probed = onnx.shape_inference.infer_node_outputs(*arguments)
+    # Some schemas compute with 0 for a free size. So a size counts only if it survives a probe.
+    if free := [n for each in given.values() for n in _dims(each) if not n.HasField("dim_value")]:
+        for size in free:
+            size.dim_value = _PROBE_SIZE
+        with suppress(*_FAULTS):
+            probed = onnx.shape_inference.infer_node_outputs(*arguments)
     for name, value in zip(proto.output, node.outputs):
         if name in types:
+            for axis, (size, other) in enumerate(zip(_dims(types[name]), _dims(probed[name]))):
+                if not (size.dim_param or (size.HasField("dim_value") and size == other)):
+                    size.dim_param = f"{value.name}:{axis}"
             value.type = ir.serde.deserialize_type_proto_for_type(types[name]) or value.type
             shape = ir.serde.deserialize_type_proto_for_shape(types[name])
             value.shape = value.shape if shape is None else shape
+
+
+def _dims(described: onnx.TypeProto) -> Iterable[onnx.TensorShapeProto.Dimension]:
+    return described.tensor_type.shape.dim
 
 
 def _follow_sizes(node: ir.Node) -> None:
@@ -157,5 +168,4 @@ def _common_shape(first: Extents | None, second: Extents | None) -> ir.Shape | N
 def _merge_branches(node: ir.Node) -> None:
     for result, *branches in zip(node.outputs, *(graph.outputs for graph in subgraphs(node))):
         result.type = result.type or branches[0].type
-        common = _common_shape(extents(branches[0]), extents(branches[-1]))
-        result.shape = result.shape if common is None else common
+        result.shape = _common_shape(extents(branches[0]), extents(branches[-1]))

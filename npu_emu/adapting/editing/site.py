@@ -51,6 +51,10 @@ class Site:
             raise Unsettled
         return self.custom(op_type, *inputs, **attributes)
 
+    def cast(self, x: ir.Value, dtype: np.dtype) -> ir.Value:
+        to = int(ir.DataType.from_numpy(dtype))
+        return x if x.dtype == to else self.op("Cast", x, to=to)
+
     def custom(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         """The same for any type in the default domain, such as one of ATC's own."""
         return self.build(ir.node(op_type, self.as_values(inputs), attributes))[0]

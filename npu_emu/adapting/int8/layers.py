@@ -176,6 +176,9 @@ def write_layer(
     inputs = [data]
     if node.op_type in WEIGHTED:
         steps = to_int8(layer.weights, layer.per_weight(scale_w))
+        # The data, less its offset, spans 255 steps.
+        reach = 255 * layer.by_channel(np.abs(steps, dtype=np.int16)).sum(1, dtype=np.int64)
+        _expect(np.all(reach + abs(0 if bias is None else bias) < 2**31), "its sums may pass int32")
         inputs.append(draft.constant(steps, f"{name}.weights"))
     added = [] if bias is None else [draft.constant(bias.astype(np.int32), f"{name}.bias")]
     is_added_apart = node.op_type == "MatMul"

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npu_emu.adapting.editing.site import Operand
-from npu_emu.adapting.editing.values import extent, int64s, integers, rank
+from npu_emu.adapting.editing.values import dtype_of, extent, int64s, integers, rank
 
 
 class Obstacle(Exception):
@@ -143,7 +143,7 @@ def _matrix_operand(form: Form) -> None:
 
 
 def _integer_or_truncated(form: Form) -> None:
-    if not form.attributes.get("fmod") and not form.input(0).dtype.is_integer():
+    if not form.attributes.get("fmod") and dtype_of(form.input(0)).kind not in "iu":
         raise Obstacle("it takes floats with fmod=0")
 
 

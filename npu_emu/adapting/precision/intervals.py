@@ -75,8 +75,9 @@ class Intervals:
             case "CumSum" | "ReduceSum":
                 count = math.prod(static_shape(x))
                 return _hull(0, *(count * bound for bound in self.of(x)))
-            case "Range":
-                return _hull(*self.of(x), *self.of(node.inputs[1]))
+            case "Range":  # Its length comes from the difference, which must not overflow either.
+                start, limit = map(self.of, node.inputs[:2])
+                return _hull(*start, *limit, *_arithmetic("Sub", limit, start))
             case "Add" | "Sub" | "Mul" | "Div" | "Mod":
                 return _arithmetic(op_type, *map(self.of, node.inputs))
         raise Unsettled

@@ -1,6 +1,7 @@
 """Every rewrite of a single node, in the order in which they are tried.
 
-To add one, write a function of a `Site` and put its `Rule` in one of these lists.
+To add one, write a function of a `Site`, put its `Rule` in one of these lists, and give it a case
+in tests/adapting/test_equivalence.py. It must hold for every input that the new file accepts.
 """
 
 from npu_emu.adapting.rewrites import (

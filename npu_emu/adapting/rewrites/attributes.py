@@ -1,5 +1,6 @@
 """Nodes whose attributes a parser refuses or silently drops, written without those attributes."""
 
+import ml_dtypes
 import numpy as np
 
 from npu_emu.adapting.editing.rules import Rule
@@ -14,7 +15,14 @@ def _constant(site: Site) -> Results | None:
 
 
 def _unbounded_clip(site: Site) -> Results | None:
-    return site.input(0) if site.input(1) is None and site.input(2) is None else None
+    """The default bounds are the largest finite numbers, so it does change an inf."""
+    x = site.input(0)
+    if site.input(1) is not None or site.input(2) is not None:
+        return None
+    if dtype_of(x).kind in "iu":
+        return x
+    largest = float(ml_dtypes.finfo(dtype_of(x)).max)
+    return site.again(x, site.scalar(-largest), site.scalar(largest))
 
 
 def _unit_block(site: Site) -> Results | None:
@@ -22,10 +30,10 @@ def _unit_block(site: Site) -> Results | None:
 
 
 def _gemm_alpha(site: Site) -> Results | None:
-    alpha = site.get("alpha", 1)
-    if alpha == 1 or site.input(2) is not None or dtype_of(site.input(0)).kind in "iu":
+    """The parser keeps alpha beside a bias. A Mul would come after fp16 has overflowed."""
+    if site.get("alpha", 1) == 1 or site.input(2) is not None:
         return None
-    return site.op("Mul", site.again(alpha=None)[0], site.scalar(alpha))
+    return site.again(*site.node.inputs[:2], site.scalar(0).reshape(1), beta=None)
 
 
 def _grid_sample_modes(site: Site) -> Results | None:
@@ -54,12 +62,12 @@ def _flattening_log_softmax(site: Site) -> Results | None:
 
 
 def _truncated_remainder(site: Site) -> Results | None:
-    """Both kinds of remainder agree where nothing is negative."""
-    a, b = site.node.inputs
-    if not site.get("fmod") or dtype_of(a).kind != "i":
+    """Div truncates. The divisor's sign does not count, and -1 could overflow the quotient."""
+    if not site.get("fmod") or (dtype := dtype_of(site.input(0))).kind != "i":
         return None
-    [size] = site.again(site.op("Abs", a), site.op("Abs", b), fmod=None)
-    return site.op("Mul", size, site.op("Sign", a))
+    a, b = (site.cast(site.input(at), np.promote_types(dtype, np.int32)) for at in (0, 1))
+    size = site.op("Abs", b)
+    return site.cast(site.op("Sub", a, site.op("Mul", site.op("Div", a, size), size)), dtype)
 
 
 def _lists_no_axes(site: Site) -> bool:
@@ -112,13 +120,13 @@ _REDUCTIONS = "ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd"
 
 RULES = (
     Rule("Constant", "attribute", "stored as an initializer", _constant),
-    Rule("Clip", "attribute", "removed, since it has no bound", _unbounded_clip),
+    Rule("Clip", "attribute", "its default bounds are applied", _unbounded_clip),
     Rule("DepthToSpace", "attribute", "removed, since its blocksize is 1", _unit_block),
-    Rule("Gemm", "attribute", "alpha is applied by a Mul", _gemm_alpha),
+    Rule("Gemm", "attribute", "it gets a bias of 0, so that alpha counts", _gemm_alpha),
     Rule("GridSample", "attribute", "its default modes are written out", _grid_sample_modes),
     Rule("IsInf", "attribute", "the sign is tested apart", _one_sign_of_infinity),
     Rule("LogSoftmax", "attribute", "its flattening is written out", _flattening_log_softmax),
-    Rule("Mod", "attribute", "fmod is written with Abs and Sign", _truncated_remainder),
+    Rule("Mod", "attribute", "fmod is written with Div, Mul and Sub", _truncated_remainder),
     Rule(_REDUCTIONS, "attribute", "removed, since it reduces no axis", _reduction_of_nothing),
     Rule("ReduceMax", "attribute", "its axes are listed", _maximum_of_all),
     Rule("Shape", "attribute", "start and end are applied by a Slice", _part_of_the_shape),

@@ -18,12 +18,16 @@ from npu_emu.adapting.editing.values import (
 
 
 def _last_index(site: Site) -> Results | None:
+    """The last of those that tie with the first. Reversing the axis would move a NaN's effect."""
     if not site.get("select_last_index"):
         return None
     x, axis = site.input(0), site.get("axis", 0)
-    backwards = np.arange(extent(x, axis), dtype=np.int64)[::-1].copy()
-    [first] = site.again(site.op("Gather", x, backwards, axis=axis), select_last_index=None)
-    return site.op("Sub", np.array(backwards[0]), first)
+    [first] = site.again(select_last_index=None, keepdims=1)
+    ties = site.op("Equal", x, site.op("GatherElements", x, first, axis=axis))
+    places = np.arange(extent(x, axis), dtype=np.int32).reshape(-1, *[1] * (~axis % rank(x)))
+    chosen = site.op("Where", ties, places, site.cast(first, places.dtype))
+    last = site.along("ReduceMax", chosen, [axis], keepdims=site.get("keepdims", 1))
+    return site.cast(last, dtype_of(first))
 
 
 def _batch_coordinates(site: Site) -> Results | None:
@@ -91,7 +95,7 @@ def _wrapping_pad(site: Site) -> Results | None:
 RULES = (
     Rule("Range", "attribute", "its operands are made scalars", _scalar_bounds),
     Rule("Pad", "attribute", "wrapping is written as Gathers", _wrapping_pad),
-    Rule("ArgMax ArgMin", "attribute", "select_last_index reverses the axis", _last_index),
+    Rule("ArgMax ArgMin", "attribute", "the last of the ties is found apart", _last_index),
     Rule("GatherND", "attribute", "batch_dims is moved into the indices", _batch_coordinates),
     Rule("Gather ScatterND", "attribute", "its indices count from the front", _negative_indices),
     Rule("Slice", "attribute", "the step on the last axis is a Gather", _strided_last_axis),

@@ -61,7 +61,8 @@ class _Direction:
             new = self.gate(1, fed[2], op("Mul", reset, self.from_state(2, h)))
         else:
             new = self.gate(1, fed[2], self.from_state(2, op("Mul", reset, h)))
-        return [op("Add", new, op("Mul", update, op("Sub", h, new)))]
+        rest = op("Sub", self.site.scalar(1), update)
+        return [op("Add", op("Mul", rest, new), op("Mul", update, h))]
 
 
 def _batch_first(site: Site) -> Results | None:

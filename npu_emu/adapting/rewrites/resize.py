@@ -22,6 +22,8 @@ from npu_emu.atc.parsers import DEFAULT_DOMAIN
 
 _SCALES, _SIZES = 2, 3
 _LONGEST_RESAMPLED_AXIS = 4096
+# A scale such as 0.6 is no float32, so a sample that falls on a pixel grazes the next one.
+_ROUNDED_ZERO = 1e-6
 # Under a whole scale, each of these repeats every pixel, as the form that ATC takes does.
 _REPEATING = {
     ("asymmetric", "floor"),
@@ -141,7 +143,8 @@ def _gathered(site: Site) -> Results | None:
     return x
 
 
-def _multiplied(site: Site) -> Results | None:
+def _interpolated(site: Site) -> Results | None:
+    """A MatMul would weigh every other pixel by 0, and so turn one inf into a row of NaN."""
     x = site.input(0)
     if site.get("mode", "nearest") == "nearest" or dtype_of(x).kind != "f":
         return None
@@ -150,14 +153,23 @@ def _multiplied(site: Site) -> Results | None:
     for axis in _resized_axes(site):
         if extent(x, axis) > _LONGEST_RESAMPLED_AXIS:
             return None
-        weights = _resized(site, axis, np.eye(extent(x, axis), dtype=np.float32))
-        swap = list(range(rank(x)))
-        swap[axis], swap[-1] = swap[-1], swap[axis]
-        is_last = axis == rank(x) - 1
-        x = x if is_last else site.op("Transpose", x, perm=swap)
-        x = site.op("MatMul", x, np.ascontiguousarray(weights.T, dtype_of(x)))
-        x = x if is_last else site.op("Transpose", x, perm=swap)
+        pixels, weights = _taps(_resized(site, axis, np.eye(extent(x, axis), dtype=np.float32)))
+        weights = weights.reshape(*weights.shape, *[1] * (rank(x) - 1 - axis)).astype(dtype_of(x))
+        terms = site.op("Mul", site.op("Gather", x, pixels, axis=axis), weights)
+        x = site.along("ReduceSum", terms, [axis], keepdims=0)
     return x
+
+
+def _taps(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels that each row of `matrix` reads, and their weights, as (taps, rows).
+
+    A row with taps to spare reads its heaviest pixel again, and shares that one's weight out.
+    """
+    counts = (np.abs(matrix) > _ROUNDED_ZERO).sum(1)
+    pixels = np.argsort(-np.abs(matrix), 1)[:, : counts.max(initial=1)].T
+    pixels = np.where(np.arange(len(pixels))[:, None] < counts, pixels, pixels[0])
+    shares = np.where(pixels == pixels[0], len(pixels) - counts + 1, 1)
+    return pixels.astype(np.int64), matrix[np.arange(len(matrix)), pixels] / shares
 
 
 RULES = (
@@ -165,5 +177,5 @@ RULES = (
     Rule("Resize", "attribute", "its sizes are given as constant scales", _whole_scales),
     Rule("Resize", "attribute", "it picks the same pixels by half_pixel", _repeated_pixels),
     Rule("Resize", "attribute", "written as Gathers with constant indices", _gathered),
-    Rule("Resize", "attribute", "written as MatMuls with constant weights", _multiplied),
+    Rule("Resize", "attribute", "written as weighted sums of Gathers", _interpolated),
 )

@@ -15,6 +15,8 @@ from npu_emu.adapting.editing.values import (
     static_shape,
 )
 
+_LRN_DEFAULTS = {"alpha": 1e-4, "bias": 1, "beta": 0.75}
+
 
 def _kernel_shape(site: Site) -> Results | None:
     is_conv = site.node.op_type == "Conv"
@@ -64,7 +66,7 @@ def _explicit_pads(site: Site) -> Results | None:
 
 def _dilated_average(site: Site) -> Results | None:
     x, sides, pads = site.input(0), _sides(site), site.get("pads", [])
-    if not _is_dilated(site) or site.get("ceil_mode"):
+    if not _is_dilated(site) or site.get("ceil_mode") or site.get("auto_pad", "NOTSET") != "NOTSET":
         return None
     geometry = {name: site.get(name) for name in ("kernel_shape", "strides", "dilations", "pads")}
     channels, dtype, area = extent(x, 1), dtype_of(x), math.prod(sides)
@@ -93,18 +95,46 @@ def _dilated_maximum(site: Site) -> Results | None:
         if not inside.any(0).all():
             return None
         taps = np.where(inside, taps, np.where(inside, taps, 0).max(0))
-        x = site.op("Max", *(site.op("Gather", x, row, axis=axis) for row in taps))
-    return x
+        x = site.op("Gather", x, taps.T.ravel(), axis=axis)
+    return site.op("MaxPool", x, kernel_shape=sides, strides=sides)
 
 
-def _dilated_transposed_filter(site: Site) -> Results | None:
+def _dilated_transposed_conv(site: Site) -> Results | None:
+    """The zeros go between the pixels. Between the weights, they would turn an inf into NaN."""
     if not _is_dilated(site):
         return None
-    weights = settled(contents(site.input(1)))
-    spread = np.zeros((*weights.shape[:2], *_spans(site)), weights.dtype)
-    spread[tuple(slice(None, None, step) for step in (1, 1, *site.get("dilations")))] = weights
-    inputs = site.input(0), spread, *site.node.inputs[2:]
-    return site.again(*inputs, dilations=None, kernel_shape=_spans(site))
+    x, weights, groups = site.input(0), settled(contents(site.input(1))), site.get("group", 1)
+    (channels, each, *sides), strides = weights.shape, _per_axis(site, "strides")
+    axes, ones = range(2, weights.ndim), [1] * len(sides)
+    if not np.isfinite(weights).all():
+        return None
+    pads = np.transpose([_pads_as_conv(site, at) for at in range(len(sides))])
+    if strides != ones:
+        unit = np.ones((channels, 1, *ones), weights.dtype)
+        x = site.op("ConvTranspose", x, unit, group=channels, kernel_shape=ones, strides=strides)
+    mirrored = np.flip(weights, axes).reshape(groups, -1, each, *sides).swapaxes(1, 2)
+    operands = x, mirrored.reshape(groups * each, -1, *sides).copy(), *site.node.inputs[2:]
+    window = {"dilations": site.get("dilations"), "pads": pads.clip(0).ravel().tolist()}
+    y = site.op("Conv", *operands, group=groups, **window)
+    if pads.min() >= 0:
+        return y
+    ends = np.where(pads[1] < 0, pads[1], np.iinfo(np.int64).max)
+    return site.op("Slice", y, (-pads[0]).clip(0), ends, int64s(*axes))
+
+
+def _pads_as_conv(site: Site, at: int) -> tuple[int, int]:
+    """For the Conv that does a ConvTranspose's work on one axis. A negative one crops."""
+    span, stride, mode = _spans(site)[at], _per_axis(site, "strides")[at], site.get("auto_pad", "")
+    zeros = [0] * 2 * len(_sides(site))
+    extra = (site.get("output_padding") or zeros)[at]
+    before, after = (site.get("pads") or zeros)[at :: len(_sides(site))]
+    if (sizes := site.get("output_shape")) or mode.startswith("SAME"):
+        total = span + extra - stride
+        if sizes:
+            total += stride * extent(site.input(0), at + 2) - sizes[at - len(_sides(site))]
+        before = (max(total, 0) + (mode != "SAME_UPPER")) // 2
+        after = (total if sizes else max(total, 0)) - before
+    return span - 1 - before, span - 1 - after + extra
 
 
 def _unread_storage_order(site: Site) -> Results | None:
@@ -117,21 +147,23 @@ def _even_response_window(site: Site) -> Results | None:
     x, size = site.input(0), site.get("size")
     if size % 2:
         return None
+    wide = np.promote_types(dtype_of(x), np.float32)  # The squares would overflow fp16.
+    alpha, bias, beta = (np.array(site.get(*each), wide) for each in _LRN_DEFAULTS.items())
+    x = site.cast(x, wide)
     planes = site.op("Reshape", site.op("Mul", x, x), int64s(0, 1, extent(x, 1), -1))
     window = {"kernel_shape": [size, 1], "pads": [size // 2 - 1, 0, size // 2, 0]}
     mean = site.op("AveragePool", planes, count_include_pad=1, **window)
-    scaled = site.op("Mul", mean, site.scalar(site.get("alpha", 1e-4)))
-    base = site.op("Add", scaled, site.scalar(site.get("bias", 1)))
-    divisor = site.op("Pow", base, site.scalar(site.get("beta", 0.75)))
-    return site.op("Div", x, site.op("Reshape", divisor, site.op("Shape", x)))
+    divisor = site.op("Pow", site.op("Add", site.op("Mul", mean, alpha), bias), beta)
+    y = site.op("Div", x, site.op("Reshape", divisor, site.op("Shape", x)))
+    return site.cast(y, dtype_of(site.input(0)))
 
 
 RULES = (
     Rule("Conv ConvTranspose", "attribute", "kernel_shape is written out", _kernel_shape),
     Rule("AveragePool Conv LpPool", "attribute", "auto_pad is written as pads", _explicit_pads),
     Rule("AveragePool", "attribute", "dilations are applied by a depthwise Conv", _dilated_average),
-    Rule("ConvTranspose", "attribute", "its filter is dilated", _dilated_transposed_filter),
-    Rule("MaxPool", "attribute", "dilations are applied by Gathers and Max", _dilated_maximum),
+    Rule("ConvTranspose", "attribute", "dilations are applied by a Conv", _dilated_transposed_conv),
+    Rule("MaxPool", "attribute", "dilations are applied by Gathers", _dilated_maximum),
     Rule("MaxPool", "attribute", "its unused storage_order is removed", _unread_storage_order),
     Rule("LRN", "attribute", "its even size is applied by an AveragePool", _even_response_window),
 )

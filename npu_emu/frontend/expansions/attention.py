@@ -187,7 +187,7 @@ def _mask(
         queries = body.op("Where", is_last, key_count, body.plus(rows, body.as_int32(past_length)))
     # onnxruntime fills in the lowest float. That fits no fp16, and differs from -inf only in a row
     # whose other keys are all masked with it too.
-    fill = body.scalar(-np.inf, q)
+    fill = body.scalar(float(np.finfo(np.float32).min), q)
     if mask is None or body.scalar(filter_value, q) != fill:
         fill = np.array(-np.inf, fill.dtype)
     return body.op("Where", body.op("Greater", keys, body.reshape(queries, -1, 1)), fill, term)

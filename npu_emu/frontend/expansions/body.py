@@ -75,10 +75,10 @@ class Body(ABC):
         )
 
     def scalar(self, number: float, like: Tensor) -> np.ndarray:
-        """A float in the dtype of `like`, clamped to its finite range."""
+        """A float in the dtype of `like`, where a finite one stays finite."""
         dtype = self.dtype(like)
         require(dtype.kind not in "iub", f"it takes floats, not {dtype}")
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = np.inf if np.isinf(number) else float(ml_dtypes.finfo(dtype).max)
         return np.array(min(max(number, -largest), largest), dtype)
 
     def cast(self, x: Tensor, dtype: Any) -> Tensor:

@@ -89,7 +89,10 @@ def group_query_attention(
     if head_sink is None and smooth_softmax == 1:
         head_sink = body.scalar(0, scores)
     weights = _softmax(body, scores, head_sink, (batch, num_heads, length))
-    y = body.op("MatMul", body.reshape(weights, batch, kv_num_heads, -1, total), v)
+    # Padding may hold anything, and its weight of 0 does not cancel an inf.
+    is_padding = body.along("Unsqueeze", body.op("Greater", slots, last), [1, 3])
+    seen = body.op("Where", is_padding, body.scalar(0, v), v)
+    y = body.op("MatMul", body.reshape(weights, batch, kv_num_heads, -1, total), seen)
     y = body.reshape(y, batch, num_heads, length, head)
     if sees_nothing is not None:
         y = body.op("Where", sees_nothing, body.scalar(0, q), y)

@@ -82,7 +82,7 @@ def skip_rms_norm(
     if not (body.wants(1) or body.wants(2)):
         return y, None, None, total
     inverse = _inverse_rms(body, body.cast(total, np.float32), -1, epsilon)
-    return y, body.times(inverse, 0), inverse, total
+    return y, body.op("Expand", body.scalar(0, inverse), body.op("Shape", inverse)), inverse, total
 
 
 @expansion("EmbedLayerNormalization")

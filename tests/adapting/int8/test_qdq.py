@@ -5,6 +5,7 @@ from onnxruntime import quantization
 
 import npu_emu as npu
 from npu_emu.adapting.int8 import qdq
+from tests.adapting.support import op_types, rewritten
 from tests.support.int8 import F32, deploy_model, float_network, node
 from tests.support.oracle import run_onnxruntime
 
@@ -85,6 +86,19 @@ def test_weights_that_are_no_int8_multiples_stay_in_float(tmp_path, weight_zero,
     report = npu.quantise(original, x, tmp_path / "d.onnx")
     assert [*report.layers] == layers
     assert_agrees(report.output, original, x)
+
+
+@pytest.mark.parametrize(("depth", "is_int8"), [(66_000, True), (67_000, False)])
+def test_sums_that_could_pass_int32_stay_in_float(depth, is_int8):
+    stored = {"s": F32(0.5), "w": np.full((depth, 1), 127, np.int8)}
+    nodes = [
+        node("QuantizeLinear", "x s", "q"),
+        node("DequantizeLinear", "q s", "data"),
+        node("DequantizeLinear", "w s", "weights"),
+        node("MatMul", "data weights", "y"),
+    ]
+    model = deploy_model(nodes, {"x": np.zeros((1, depth), F32)}, stored, ["y"])
+    assert ("AscendDequant" in op_types(rewritten(model)[0])) == is_int8
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto
 
 from npu_emu.adapting.opsets.steps import ONLY_NEW_DTYPES, STEPS
+from tests.adapting.cases import CEILING, IMAGE, LOWERED, RAISED
 from tests.adapting.support import (
     assert_cured,
     assert_equal_in_onnxruntime,
@@ -14,33 +14,15 @@ from tests.adapting.support import (
     op_types,
     rewritten,
 )
-from tests.support.nodes import case, floats, integers, ints, one_node, scalar
+from tests.support.nodes import case, integers, one_node
 from tests.support.oracle import make_model, normal
-
-IMAGE = normal(2, 4, 5, 6)
-CEILING = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
 
 
 def opset_of(model):
     return next(entry.version for entry in model.opset_import if not entry.domain)
 
 
-@pytest.mark.parametrize(
-    ("model", "inputs"),
-    [
-        case("AveragePool", 22, IMAGE, dilations=[1, 1], **CEILING),
-        case("MaxPool", 22, IMAGE, pads=[1, 1, 1, 1], **CEILING),
-        case("Cast", 24, IMAGE, to=TensorProto.FLOAT16, saturate=1, round_mode="up"),
-        case("GridSample", 22, IMAGE, normal(2, 3, 3, 2), mode="cubic", padding_mode="border"),
-        case("Pad", 21, IMAGE, ints(1, 0, 2, 3), scalar(7), ints(-1, 1)),
-        case("ReduceL2", 18, IMAGE, ints(-1, 1), keepdims=0),
-        case("ReduceMin", 20, IMAGE),
-        case("ReduceSum", 20, IMAGE, ints(1)),
-        case("Reshape", 21, IMAGE, ints(8, -1), allowzero=1),
-        case("Resize", 19, IMAGE, None, floats(2), mode="linear", axes=[-1], antialias=0),
-        case("Split", 20, IMAGE, outputs=3, axis=2, num_outputs=3),
-    ],
-)
+@pytest.mark.parametrize(("model", "inputs"), LOWERED)
 def test_a_node_goes_down_to_opset_17(model, inputs):
     new = assert_cured(model, inputs)
     assert (opset_of(new), new.ir_version, op_types(new)) == (17, 8, op_types(model))
@@ -127,17 +109,6 @@ def test_a_custom_node_takes_the_model_to_its_parser():
     assert "LayerNorm" in fused_types(new, inputs)
 
 
-@pytest.mark.parametrize(
-    ("model", "inputs"),
-    [
-        case("Upsample", 7, IMAGE, scales=[1.0, 1.0, 2.0, 3.0], mode="linear"),
-        case("Upsample", 9, IMAGE, floats(1, 1, 1.5, 3)),
-        case("Resize", 10, IMAGE, floats(1, 1, 2, 3)),
-        case("Resize", 10, IMAGE, floats(1, 1, 0.6, 0.7)),
-        case("Slice", 9, IMAGE, starts=[1], ends=[3], axes=[2]),
-        case("Clip", 7, IMAGE, min=0.0),
-        case("Pad", 9, IMAGE, pads=[0, 0, 1, 1] * 2, value=2.0),
-    ],
-)
+@pytest.mark.parametrize(("model", "inputs"), RAISED)
 def test_an_old_opset_is_raised(model, inputs):
     assert opset_of(assert_cured(model, inputs)) == 11

@@ -4,6 +4,17 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from tests.adapting.cases import (
+    ASYMMETRIC,
+    FINDINGS,
+    IMAGE,
+    INFINITIES,
+    QUERY,
+    ROWS,
+    recurrent,
+    resize,
+    weights,
+)
 from tests.adapting.support import (
     assert_cured,
     assert_equal_in_onnxruntime,
@@ -14,125 +25,11 @@ from tests.adapting.support import (
     op_types,
     rewritten,
 )
-from tests.support.nodes import Stored, case, floats, integers, ints, one_node
+from tests.support.nodes import case, floats, ints, one_node
 from tests.support.oracle import make_model, normal, run_onnxruntime
 
-IMAGE, ROWS = normal(2, 4, 5, 6), normal(3, 8)
-INFINITIES = np.array([np.inf, -np.inf, 1, -1, np.nan], np.float32)
-QUERY, KEY, VALUE = normal(2, 4, 3, 8), normal(2, 2, 3, 8), normal(2, 2, 3, 8, seed=1)
 
-
-def weights(*shape, seed=0):
-    return Stored(normal(*shape, seed=seed))
-
-
-def resize(opset, *operands, **attributes):
-    return case("Resize", opset, IMAGE, None, *operands, **attributes)
-
-
-def recurrent(op_type, gates, directions=1, states=0, **attributes):
-    size = gates * 3
-    stored = (
-        weights(directions, size, 4),
-        weights(directions, size, 3),
-        weights(directions, 2 * size),
-    )
-    first = [normal(directions, 2, 3, seed=seed) for seed in range(states)]
-    outputs = 3 if op_type == "LSTM" else 2
-    operands = normal(5, 2, 4), *stored, None, *first
-    return case(op_type, 14, *operands, outputs=outputs, hidden_size=3, **attributes)
-
-
-ASYMMETRIC = {"coordinate_transformation_mode": "asymmetric"}
-CASES = [
-    case("Gelu", 20, ROWS),
-    case("Gelu", 20, ROWS, approximate="tanh"),
-    case("GroupNormalization", 21, IMAGE, weights(4), weights(4, seed=1), num_groups=2),
-    case("RMSNormalization", 23, IMAGE, weights(5, 6), axis=2, epsilon=0.1),
-    case("Swish", 24, ROWS, alpha=0.7),
-    case("Mish", 22, ROWS),
-    case("Attention", 23, QUERY, KEY, VALUE, is_causal=1),
-    case("Attention", 23, QUERY, KEY, VALUE, normal(3, 3), scale=0.3),
-    case("Attention", 23, QUERY, KEY, VALUE, None, KEY * 2, VALUE * 3, outputs=3),
-    case(
-        "Attention", 24, *(normal(2, 3, 8, seed=n) for n in range(3)), q_num_heads=2, kv_num_heads=2
-    ),
-    case("RotaryEmbedding", 23, QUERY, weights(9, 4), weights(9, 4, seed=1), integers(0, 9, 2, 3)),
-    case("RotaryEmbedding", 23, QUERY, normal(2, 3, 4), normal(2, 3, 4, seed=1), interleaved=1),
-    case("AffineGrid", 20, normal(2, 2, 3), ints(2, 1, 4, 5)),
-    case("AffineGrid", 20, normal(2, 3, 4), ints(2, 1, 2, 3, 4), align_corners=1),
-    case(
-        "RotaryEmbedding",
-        23,
-        QUERY,
-        normal(2, 3, 2),
-        normal(2, 3, 2, seed=1),
-        rotary_embedding_dim=4,
-    ),
-    case("ReduceMax", 20, ROWS > 1, ints(0)),
-    case("ReduceMin", 20, ROWS > -1, ints(0), keepdims=0),
-    case("Pad", 19, IMAGE, ints(1, 0, 2, 3), None, ints(-1, 1), mode="wrap"),
-    case(
-        "MaxPool",
-        13,
-        IMAGE,
-        kernel_shape=[2, 3],
-        dilations=[3, 2],
-        pads=[1, 2, 1, 0],
-        strides=[2, 1],
-    ),
-    case("CenterCropPad", 18, ROWS, ints(5, 4)),
-    case("CastLike", 21, ROWS * 9, integers(0, 2, 1)),
-    case("ArgMax", 13, integers(0, 2, 4, 7).astype(np.float32), axis=-1, select_last_index=1),
-    case("ArgMin", 13, integers(0, 2, 7, 4).astype(np.float32), keepdims=0, select_last_index=1),
-    case("Clip", 13, ROWS),
-    case("DepthToSpace", 13, IMAGE, blocksize=1),
-    case("Flatten", 13, IMAGE, axis=-2),
-    case("Gather", 13, IMAGE, ints(-1, 0, -3), axis=2),
-    case("GatherND", 13, IMAGE, integers(0, 5, 2, 4, 3, 1), batch_dims=2),
-    case("Gemm", 13, ROWS, weights(8, 2), alpha=0.3),
-    case("GridSample", 20, IMAGE, normal(2, 3, 3, 2)),
-    case("IsInf", 13, INFINITIES, detect_negative=0),
-    case("IsInf", 13, INFINITIES, detect_positive=0),
-    case("LogSoftmax", 11, IMAGE),
-    case("Mod", 13, integers(-20, 20, 40), ints(*[3, -7] * 20), fmod=1),
-    case("OneHot", 13, integers(0, 3, 2, 4), ints(3), floats(0, 1), axis=-2),
-    case("ReduceMax", 13, IMAGE, keepdims=0),
-    case("ReduceMean", 18, IMAGE, noop_with_empty_axes=1),
-    case("ReduceL1", 18, IMAGE, noop_with_empty_axes=1),
-    case("ScatterND", 16, ROWS, Stored(np.array([[-1, 2], [0, -2]])), normal(2)),
-    case("Slice", 13, IMAGE, ints(1, 1), ints(9, 4), ints(-1, 1), ints(2, 2)),
-    case("Slice", 13, ROWS, ints(-2), ints(-99), ints(1), ints(-3)),
-    case("Transpose", 13, IMAGE),
-    case("Conv", 13, IMAGE, weights(3, 4, 2, 2)),
-    case("Conv", 13, IMAGE[None], weights(3, 2, 2, 3, 2), auto_pad="SAME_UPPER", strides=[1, 2, 2]),
-    case("ConvTranspose", 13, IMAGE, weights(4, 3, 2, 3), dilations=[2, 3], strides=[2, 1]),
-    case("AveragePool", 13, IMAGE, kernel_shape=[2, 3], strides=[2, 2], auto_pad="SAME_LOWER"),
-    case("AveragePool", 19, IMAGE, kernel_shape=[2, 2], dilations=[2, 3]),
-    case("AveragePool", 19, IMAGE, kernel_shape=[2, 3], dilations=[2, 1], pads=[1, 1, 0, 1]),
-    case("LpPool", 13, IMAGE, kernel_shape=[2, 2], auto_pad="SAME_LOWER"),
-    case("MaxPool", 13, IMAGE, kernel_shape=[2, 2], storage_order=1),
-    resize(13, floats(1, 1, 2, 3), nearest_mode="floor", **ASYMMETRIC),
-    resize(13, floats(1, 1, 1.5, 0.6), nearest_mode="floor", **ASYMMETRIC),
-    resize(13, None, ints(2, 4, 7, 4), nearest_mode="ceil"),
-    resize(13, floats(1, 1, 1.5, 0.6), mode="linear"),
-    resize(13, None, ints(2, 4, 9, 7), mode="cubic", cubic_coeff_a=-0.5),
-    resize(18, None, ints(3, 2), mode="linear", antialias=1, axes=[3, 2]),
-    resize(
-        19,
-        floats(1, 1, 1.5, 1.4),
-        mode="linear",
-        coordinate_transformation_mode="half_pixel_symmetric",
-    ),
-    case("Resize", 11, IMAGE, floats(), floats(), ints(2, 4, 7, 4), nearest_mode="ceil"),
-    recurrent("RNN", 1, 2, direction="bidirectional"),
-    recurrent("GRU", 3, states=1, linear_before_reset=1),
-    recurrent("GRU", 3, direction="reverse", clip=0.5),
-    recurrent("LSTM", 4, states=2, activations=["Sigmoid", "Relu", "Softsign"]),
-]
-
-
-@pytest.mark.parametrize(("model", "inputs"), CASES)
+@pytest.mark.parametrize(("model", "inputs"), FINDINGS)
 def test_a_finding_is_cured(model, inputs):
     assert obstacles_to_atc(model, inputs)
     assert_cured(model, inputs)
@@ -207,11 +104,43 @@ def test_a_resize_whose_sizes_hold_a_free_batch(mode, size):
     assert ("Resize" in op_types(new)) == (size == [10, 18])
 
 
+def test_a_resize_whose_batch_is_that_of_two_inputs_together():
+    nodes = [
+        node("Add", "x other", "both"),
+        node("Relu", "both", "image"),
+        node("Shape", "both", "leading", end=2),
+        node("Concat", "leading size", "sizes", axis=0),
+        node("Resize", "image - - sizes", "y", mode="linear"),
+    ]
+    model = freed(make_model(nodes, {"x": IMAGE, "other": IMAGE}, weights={"size": [10, 18]}), 0)
+    model.graph.input[1].type.CopyFrom(model.graph.input[0].type)
+    new = assert_cured(model, {"x": normal(1, 4, 5, 6), "other": normal(3, 4, 5, 6)})
+    assert op_types(new) == ["Add", "Relu", "Resize"]
+
+
 def test_an_even_lrn():
     squares = np.pad(IMAGE**2, [(0, 0), (1, 2), (0, 0), (0, 0)])
     sums = np.stack([squares[:, c : c + 4].sum(1) for c in range(4)], 1)
     model, inputs = one_node("LRN", 13, IMAGE, size=4, alpha=0.5, beta=0.6, bias=2.0)
     assert_cured(model, inputs, [IMAGE / (2 + 0.5 / 4 * sums) ** 0.6])
+
+
+def test_an_even_lrn_in_fp16_squares_in_float32():
+    model, inputs = one_node("LRN", 13, np.full((1, 1, 1, 1), 1000, np.float16), size=2)
+    assert_cured(model, inputs, [np.full((1, 1, 1, 1), 1000 / 51**0.75, np.float16)])
+
+
+def test_a_dilated_average_whose_pads_depend_on_a_free_size_stays():
+    window = {"kernel_shape": [2], "dilations": [2], "strides": [3], "auto_pad": "SAME_UPPER"}
+    model, _ = one_node("AveragePool", 19, normal(1, 2, 6), **window)
+    assert op_types(rewritten(freed(model, 2))[0]) == ["AveragePool"]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_fmod_at_the_ends_of_its_dtype(dtype):
+    ends = [np.iinfo(dtype).min, np.iinfo(dtype).max, -1, 7, -7]
+    a, b = (np.array(x, dtype) for x in np.meshgrid(ends, ends))
+    assert_cured(*one_node("Mod", 13, a, b, fmod=1), [np.fmod(a, b)])
 
 
 def test_group_norm_of_opset_18_scales_whole_groups():
