@@ -107,14 +107,14 @@ def _images() -> Iterator[Sample]:
     yield _sample("GroupNorm", 2, on=[(2, 2 * _CHANNELS, 5, 7), *[(2 * _CHANNELS,)] * 2])
     yield _sample("LayerNorm", on=[_MAPS, _ROW, _ROW])
     yield _sample("LayerNormGrad", on=[_MAPS, _MAPS, _STATISTIC, _STATISTIC, _ROW])
-    yield _sample("RmsNorm", on=[_MAPS, _ROW])
+    yield _sample("RMSNormalization", on=[_MAPS, _ROW])
     yield _sample("LRN", 3)
     yield _sample("ResizeD", [9, 11], [2, 3], mode="linear")
     yield _sample("TransData", "ND")
     for name in (
         "Affine",
         "CastToExponent",
-        "DynamicQuant",
+        "DynamicQuantizeLinear",
         "PolynomialGelu",
         "ScaledTanh",
         "Square",

@@ -20,7 +20,7 @@ from npu_emu.frontend.registry import FIRST_OPSET, TABLE
 from npu_emu.graph import Node
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Elementwise, Op
-from npu_emu.ops.core.registry import EXPORTED, op_classes
+from npu_emu.ops.core.registry import op_classes
 from tools.kernel_layouts import kernel_kind
 from tools.kernel_samples import Sample, blocked_maps, kernel_samples
 
@@ -36,7 +36,6 @@ What each ONNX node becomes on the device. `python -m tools.operator_table` writ
 running every registered parser on sample nodes. [onnx.md](onnx.md) says which files run.
 
 - **Device op** does the node's work and takes its name. Reshapes and casts around it are left out.
-  *ops.NAME* is the device's, where [an older one shares its name](transformer.md#shared-names).
 - **Formats** are those that its kernel reads. With *any*, it works in the layout that its input
   arrives in; otherwise lowering puts a `TransData` before it.
 - **Kernel** says how it computes, as seen by tracing it on blocked operands:
@@ -116,15 +115,6 @@ def result_kinds(model: onnx.ModelProto) -> tuple[bool, ...]:
     return tuple(y.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for y in model.graph.output)
 
 
-def listed_name(op: Any, name: str) -> str:
-    """`name`, or "ops.NAME" for a device operator whose name an older one has."""
-    return EXPORTED + name if op_classes().get(EXPORTED + name) is type(op) else name
-
-
-def name_of(node: Node) -> str:
-    return listed_name(node.op, node.op_type)
-
-
 def gives_floats(node: Node) -> bool:
     return any(is_float(y.dtype) for y in node.outputs)
 
@@ -194,9 +184,9 @@ def samples_by_op(nodes: Iterable[Node]) -> dict[str, list[Sample]]:
     """For each device op, its own kernel samples, or else one made from a lowered node."""
     found: dict[str, list[Sample]] = defaultdict(list)
     for op, descs in kernel_samples():
-        found[listed_name(op, type(op).__name__)].append((op, descs))
+        found[type(op).__name__].append((op, descs))
     for node in nodes:
-        if name_of(node) not in found:
+        if node.op_type not in found:
             is_elementwise = isinstance(node.op, Elementwise)
             descs = tuple(
                 blocked_maps(desc.dtype) if desc and is_elementwise else desc
@@ -204,7 +194,7 @@ def samples_by_op(nodes: Iterable[Node]) -> dict[str, list[Sample]]:
             )
             if not is_elementwise and formats(node.op, node) not in ([], ["ND"]):
                 raise SystemExit(f"add a sample of {node.op_type} to tools/kernel_samples.py")
-            found[name_of(node)].append((node.op, descs))
+            found[node.op_type].append((node.op, descs))
     if missing := op_classes().keys() - found.keys():
         raise SystemExit(f"add a sample of {listed(missing)} to tools/kernel_samples.py")
     return found
@@ -238,12 +228,12 @@ def node_row(op_type: str, nodes: list[Node], kernels: dict[str, Kernel]) -> tup
     return (
         op_type,
         opsets(op_type),
-        listed(map(name_of, nodes)),
+        listed(node.op_type for node in nodes),
         "any" if "any" in read else listed(read),
-        listed(kind for node in nodes for kind in kernels[name_of(node)].kinds),
+        listed(kind for node in nodes for kind in kernels[node.op_type].kinds),
         listed(node.op.unit for node in nodes),
         gradient(nodes[0].op, nodes),
-        listed(name for node in nodes for name in kernels[name_of(node)].backward),
+        listed(name for node in nodes for name in kernels[node.op_type].backward),
         listed(cut.type.name.lower() for node in nodes for cut in node.op.cuts(*node.inputs)),
     )
 
@@ -267,7 +257,7 @@ def page() -> str:
     kernels = {name: Kernel.of(samples) for name, samples in samples_by_op(lowered).items()}
     types = [name for name in sorted(TABLE.keys() - control) if found[name]]
     rows = [node_row(name, found[name], kernels) for name in types]
-    given = {name_of(node) for name in types for node in found[name]}
+    given = {node.op_type for name in types for node in found[name]}
     others = schemas.keys() - TABLE.keys() - {"Constant"}
     expanded = {name for name in others if is_expanded(schemas[name])}
     return TEMPLATE.format(

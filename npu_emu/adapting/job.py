@@ -191,7 +191,7 @@ def _without_kernel(experiment: Experiment) -> Iterator[Uncured]:
     chip = experiment.target.numerics.chip
     for name, lowered in experiment.nodes.items():
         for op in (node.op for node in lowered.values()):
-            if isinstance(op, Op) and not op.exists_on(chip):
+            if isinstance(op, Op) and chip.lacks(op.op_type):
                 yield Uncured(name, experiment.op_type(name), f"{chip.name} has no {op.op_type}")
 
 

@@ -17,7 +17,6 @@ from npu_emu.atc.aipp_file import (
 from npu_emu.chips import Chip
 from npu_emu.errors import blame, require_known, warn
 
-_NEWER_GENERATIONS = ("310B", "910B")
 _AXES = {"h": ("height", "top", "bottom"), "w": ("width", "left", "right")}
 
 
@@ -122,14 +121,14 @@ def find_span(block: AippBlock, chip: Chip, axis: str, wanted: int | None) -> Sp
             crop_field if crops else source_field,
             f"AIPP gives the {word} {size}, but the model takes {wanted}",
         )
-        widest = 4096 if chip.generation in _NEWER_GENERATIONS else 1080
+        widest = chip.architecture.aipp_widest_padded
         block.require(
             not (pads and axis == "w" and size > widest),
             "padding",
             f"{chip.name} pads to a width of at most {widest}, not {size}",
         )
     if block["input_format"] == "YUV420SP_U8":
-        takes_odd = chip.generation in _NEWER_GENERATIONS
+        takes_odd = chip.architecture.aipp_takes_odd_heights
         needs = f"YUV420SP_U8 on {chip.name} needs an even"
         is_fine = not source or source % 2 == 0 or (takes_odd and axis == "h")
         block.require(is_fine, source_field, f"{needs} {word}, not {source}")

@@ -5,9 +5,10 @@ from functools import cache
 
 from npu_emu.atc.sources import SOURCE_9, SOURCE_2022
 from npu_emu.atc.tables import read_table
+from npu_emu.chips import Chip
 
 TABLE_SOURCES = {"310P": SOURCE_2022, "310B": SOURCE_2022, "910B": SOURCE_9}
-"""By the generation of the chip. The other generations have no table."""
+"""By column."""
 
 AI_CPU_ONLY = frozenset(
     {"Compress", "Det", "Multinomial", "ReverseSequence", "Unique"}
@@ -39,13 +40,15 @@ TABLE_DTYPES = frozenset(_NAMES.values())
 
 
 @cache
-def core_dtypes(generation: str) -> Mapping[str, frozenset[str] | None]:
-    """The dtypes of the data input, by device operator.
+def core_dtypes(chip: Chip) -> Mapping[str, frozenset[str] | None]:
+    """The dtypes of the data input, by device operator; empty if the chip has no table.
 
     An empty set is an operator with no entry, and None one whose kernel decides in code.
     Operators that compute nothing, such as Reshape, are left out.
     """
-    return {row["device_op"]: _dtypes(row[generation]) for row in read_table("core_dtypes.tsv")}
+    if (column := chip.architecture.dtype_table) is None:
+        return {}
+    return {row["device_op"]: _dtypes(row[column]) for row in read_table("core_dtypes.tsv")}
 
 
 def _dtypes(cell: str) -> frozenset[str] | None:

@@ -77,7 +77,7 @@ def read_input_shapes(
     examples = {name: _example(shape, declared[name]) for name, shape in shapes.items()}
     require(len(given) < 2, f"--{' and --'.join(given)} exclude each other (E10009)")
     if not given:
-        if chip.generation == "310B" and any(map(_free_axes, shapes.values())):
+        if not chip.architecture.takes_shape_ranges and any(map(_free_axes, shapes.values())):
             _atc_refuses(f"{chip.name} takes no range of shapes, only gears")
         return InputShapes(shapes, input_format, examples=examples)
     [(flag, text)] = given.items()

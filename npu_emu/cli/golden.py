@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
-from npu_emu.cli.subject import OpFlags, find_subject, warn_of_changed_formats
+from npu_emu.cli.subject import OpFlags, find_subject, require_read_formats
 
 
 def golden(
@@ -39,7 +39,7 @@ def golden(
     formats = op.plain_formats()
     kept = [at for at, name in formats.items() if name == "ND"]
     if isinstance(target, Op):
-        warn_of_changed_formats(target, inputs, {at: formats[at] for at in formats.keys() - kept})
+        require_read_formats(target, inputs, {at: formats[at] for at in formats.keys() - kept})
     report = write_golden(
         target,
         inputs,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.cli.plugins import run_plugin
-from npu_emu.cli.subject import OpFlags, find_subject, warn_of_changed_formats
+from npu_emu.cli.subject import OpFlags, find_subject, require_read_formats
 from npu_emu.errors import NpuEmuError, require, unknown
 
 
@@ -45,7 +45,7 @@ def gradcheck(
     kernel = _load_kernel(backward) if backward else None
     target, inputs, numerics = find_subject(subject, chip, flags, op, extremes=bool(kernel))
     if layout == "device" and isinstance(target, Op):
-        warn_of_changed_formats(target, inputs, op.plain_formats())
+        require_read_formats(target, inputs, op.plain_formats())
     report = check_gradients(
         target,
         inputs,

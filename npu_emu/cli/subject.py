@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from cyclopts import Group, Parameter
 
 from npu_emu.cli.flags import ChipFlags, ModelFlags
-from npu_emu.errors import NpuEmuError, blame, require, unknown, warn
+from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown
 
 if TYPE_CHECKING:
     from npu_emu.layout import Tensor, TensorDesc
@@ -70,17 +70,14 @@ def find_subject(
 
     With `shapes_suffice`, no data is made up. `extremes` is as for `sample_operands`.
     """
+    from npu_emu import ops
     from npu_emu.checks.samples import example_operands, sample_operands
-    from npu_emu.ops.core.registry import EXPORTED, op_classes
+    from npu_emu.ops.core.registry import op_classes
 
     classes = op_classes()
-    if EXPORTED + name in classes:
-        message = (
-            f"{name} here is not the device's operator of that name, which is {EXPORTED}{name}"
-        )
-        warn(message)
-    elif name not in classes and name.removeprefix(EXPORTED) in classes:
-        name = name.removeprefix(EXPORTED)
+    bare = name.removeprefix("ops.")
+    if bare != name and bare in classes:
+        name, classes[bare] = bare, getattr(ops, bare, classes[bare])
     if name not in classes and (Path(name).exists() or not name.isidentifier()):
         require(
             op_flags == OpFlags(),
@@ -101,21 +98,18 @@ def find_subject(
     if not shapes_suffice:
         inputs = sample_operands(op, inputs, flags.seed, extremes=extremes)
     numerics = chip.numerics("must_keep_origin_dtype")
-    for op_type in sorted(numerics.mixlist.op_types - classes.keys()):
-        message = str(unknown("op type in the mix list", op_type, classes))
-        warn(message)
+    require_known("op type in the mix list", sorted(numerics.mixlist.op_types), classes)
     return Subject(op, inputs, numerics)
 
 
-def warn_of_changed_formats(op: "Op", inputs: Any, formats: dict[int, str]) -> None:
-    """`formats` are the plain ones that the user named, by position."""
+def require_read_formats(op: "Op", inputs: Any, formats: dict[int, str]) -> None:
+    """Refuse a plain format, named by position in `formats`, that the kernel does not read."""
     for at, read in enumerate(op.infer(*(x and x.desc for x in inputs)).inputs):
         if read and at in formats and not read.is_plain:
-            message = (
-                f"operand {at + 1} is {formats[at]}, but {op.op_type} reads {read.format.name}, so "
-                "it is converted to that; name both formats to say so"
+            raise NpuEmuError(
+                f"operand {at + 1} is {formats[at]}, but {op.op_type} reads {read.format.name}; "
+                f"write {formats[at]}:{read.format.name} to have it converted"
             )
-            warn(message)
 
 
 def _build(cls: type["Op"], assignments: list[str]) -> "Op":

@@ -23,11 +23,12 @@ def tile(
     plan: Path | None = None,
     save_plan: Path | None = None,
     plan_only: Annotated[bool, _NO_DEFAULT] = False,
+    must_fit: bool | None = None,
     sweep: Annotated[list[str] | None, _NO_DEFAULT] = None,
     actual: Annotated[list[Path] | None, _NO_DEFAULT] = None,
     junk: Annotated[bool, _NO_DEFAULT] = False,
-    rtol: float = 0.0,
-    atol: float = 0.0,
+    rtol: float | None = None,
+    atol: float | None = None,
     intermediates: str | None = None,
     standard: Literal["A", "B", "C"] | None = None,
     cut: CutFlags = CutFlags(),
@@ -47,12 +48,13 @@ def tile(
         plan: Use the plan in this file.
         save_plan: Write the plan to this JSON file.
         plan_only: Show the plan and its figures, and run nothing.
+        must_fit: With =false, judge the arithmetic alone. By default a core's tiles must fit.
         sweep: Show the figures for these tile sizes, as in H=4,8,16 or L1:M=64,128, and rank
             them by time. Repeat it for more axes.
         actual: What a real kernel wrote, as .bin or .npy. Repeat it for more outputs.
         junk: Fill the padding with NaN; with --actual, ignore what its padding holds.
-        rtol: Added to each bound, as a share of the right value.
-        atol: Added to each bound.
+        rtol: In place of each node's own bound, allow atol + rtol |expected|.
+        atol: By default, rtol times the typical size of the expected values.
         intermediates: What the kernel behind --actual holds in 16 bits, as for gradcheck.
         standard: Judge --actual by this acceptance standard of Huawei's.
     """
@@ -66,7 +68,7 @@ def tile(
     )
     require(
         not (plan_only or sweep)
-        or not (actual or junk or rtol or atol or intermediates or standard),
+        or not (actual or junk or intermediates or standard or (rtol, atol) != (None, None)),
         "--plan_only and --sweep run nothing, so leave out --actual, --junk, --rtol and --atol",
     )
     stored = read_document(plan, "plan", tiling.Plan._version) if plan else {}
@@ -82,7 +84,10 @@ def tile(
     budget = buffers.budget(numerics.chip)
     options: dict[str, Any] = {"budget": budget, "numerics": numerics}
     if sweep:
-        require(not save_plan, "--sweep makes many plans, so leave out --save_plan")
+        require(
+            save_plan is must_fit is None,
+            "--sweep makes many plans, so leave out --save_plan and --must_fit",
+        )
         records: Any = tiling.sweep(target, inputs, **cut.sweep_arguments(sweep), **options)
         facts = {"budget": str(budget or tiling.Budget(numerics.chip))}
         return common.finish(Listing("sweep", facts, "tilings", list(records), records.notes))
@@ -90,6 +95,7 @@ def tile(
         made = tiling.load_plan(plan, target, inputs, numerics=numerics)
     else:
         made = tiling.make_plan(target, inputs, **cut.arguments(), **options)
+    made = made if must_fit is None else made.judging_fit(must_fit)
     if save_plan:
         made.save(save_plan)
     if plan_only:
@@ -106,5 +112,5 @@ def tile(
         standard=standard,
     )
     if len(made.nodes) == 1:
-        print_blocks([*made._blocks(), ""], sys.stdout)
+        print_blocks([*made.judging_fit(False)._blocks(), ""], sys.stdout)
     return common.finish(report)

@@ -123,7 +123,7 @@ class BufferFlags:
     "Changes to the chip, as in ai_cores=4,ub=131072. Also vector_cores, l1, l0a, l0b and l0c."
 
     def budget(self, chip: Chip) -> "Budget | None":
-        """Give None if no flag is set, so that a plain tile count need not fit."""
+        """Give None if no flag is set, so that the slices of a model need not fit."""
         from npu_emu.tiling import Budget
 
         if self == BufferFlags():

@@ -1,14 +1,12 @@
 """Lowers a model or an operator for its shapes, and times the kernels that result."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import jax
 
 from npu_emu.arguments import as_flag
-from npu_emu.atc.fusions import ALL_PASSES
 from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.estimating.report import Estimate, Row
@@ -18,13 +16,13 @@ from npu_emu.numerics import Numerics
 from npu_emu.ops import Op, TransData
 from npu_emu.ops.core.operands import Signature
 from npu_emu.ops.cube.matmul import MatrixProduct
+from npu_emu.passes.fusion import group_kernels
 from npu_emu.precheck import find_all
 from npu_emu.precheck.skeleton import MOST_HELD
 from npu_emu.runtime import Model
 from npu_emu.tiling.plan.subject import as_shapes, bind
-from npu_emu.timing.kernels import Kernel, kernel_time, kernels_of
+from npu_emu.timing.kernels import kernel_time, members_of, traffic_of
 from npu_emu.timing.library import bytes_moved, library_time, operations
-from npu_emu.timing.rates import rates_of
 from npu_emu.timing.result import NO_TIME, Time
 
 _AI_CPU, _CONVERSION = "AI CPU", "conversion"
@@ -39,8 +37,8 @@ def estimate(
 ) -> Estimate:
     """Estimate the time that a device takes, by formulas on shapes.
 
-    A model is timed as ATC converts it, with fusion, on the chip that it was loaded for. Nothing
-    runs, unless a size depends on data: then the model needs arrays, and runs up to there.
+    A model has a row for each node that `model.lower` shows, on the chip that it was loaded for.
+    Nothing runs, unless a size depends on data: then it needs arrays, and runs up to there.
 
     Args:
         model_or_op: a model from `load`, or an operator.
@@ -72,9 +70,9 @@ def estimate(
     def timed(node: Node) -> tuple[Row, Time]:
         assert isinstance(node.op, Op)
         signature = Signature(node.inputs, node.outputs)
-        time = library_time(node.op, signature, rates_of(chip), warm or _follows(node, nodes))
+        time = library_time(node.op, signature, chip, warm or _follows(node, nodes))
         moved = sum(bytes_moved(node.op, signature))
-        return _row(Kernel([node]), time, _CONVERSION if node.inserted else "", moved), time
+        return _row(node, time, _CONVERSION if node.inserted else "", moved), time
 
     found = {node.name: timed(node) for node in nodes}
     return Estimate(chip, found[main.name][1].family, _slowest_first(r for r, _ in found.values()))
@@ -88,9 +86,8 @@ def _follows(node: Node, nodes: Collection[Node]) -> bool:
 
 def _of_model(model: Model, inputs: Any, numerics: Numerics | None) -> Estimate:
     target = model.compiler.options.target
-    fused = Model(model.compiler.retarget(replace(target, fusions=target.fusions or ALL_PASSES)))
     feeds = model.compiler.feeds(_declared_inputs(model) if inputs is None else as_shapes(inputs))
-    graph, chip = bind(fused, feeds, numerics).graph, model.numerics.chip
+    graph, chip = group_kernels(bind(model, feeds, numerics).graph, target), model.numerics.chip
     on_ai_cpu = _on_ai_cpu(model, feeds, graph)
     rows = _slowest_first(row for row, _ in _timed_kernels(graph, chip, on_ai_cpu))
     notes = []
@@ -128,15 +125,13 @@ def _on_ai_cpu(model: Model, feeds: Mapping[str, Any], graph: Graph) -> set[str]
 def _timed_kernels(
     graph: Graph, chip: Chip, on_ai_cpu: Collection[str] = ()
 ) -> Iterator[tuple[Row, Time]]:
-    for kernel in kernels_of(graph, on_ai_cpu):
-        first = kernel.nodes[0]
-        if isinstance(first.op, Op):
-            time = kernel_time(kernel, rates_of(chip), reads_nd=chip.generation == "910B")
-            mark = _CONVERSION if all(node.inserted for node in kernel.nodes) else ""
+    for kernel in graph.nodes:
+        if isinstance(kernel.op, Op):
+            time, mark = kernel_time(kernel, chip), _CONVERSION * kernel.inserted
         else:
-            time, mark = _control_flow_time(first, chip), "control flow"
-        mark = _AI_CPU if first.name in on_ai_cpu else mark
-        yield _row(kernel, time, mark, sum(kernel.traffic)), time
+            time, mark = _control_flow_time(kernel, chip), "control flow"
+        mark = _AI_CPU if kernel.name in on_ai_cpu else mark
+        yield _row(kernel, time, mark, sum(traffic_of(kernel))), time
 
 
 def _control_flow_time(node: Node, chip: Chip) -> Time:
@@ -150,21 +145,16 @@ def _control_flow_time(node: Node, chip: Chip) -> Time:
     return bodies[0].times(node.op.length if isinstance(node.op, Scan) else 1)
 
 
-def _row(kernel: Kernel, time: Time, mark: str, moved: float) -> Row:
-    """The row takes its name from the kernel's first node that is not an inserted conversion."""
-    first = next((node for node in kernel.nodes if not node.inserted), kernel.nodes[0])
-    own = [node for node in kernel.nodes if node.inserted == first.inserted]
-    origins = tuple(dict.fromkeys(name for node in own for name in node.origins))
-    work = sum(operations(*member) for member in kernel.members)
+def _row(kernel: Node, time: Time, mark: str, moved: float) -> Row:
     return Row(
-        name=first.name,
-        op_type=first.op_type,
-        origins=origins,
+        name=kernel.name,
+        op_type=kernel.op_type,
+        origins=kernel.origins,
         microseconds=time.microseconds,
         units=time.shares,
         bound_by=time.bound_by,
         mark=mark,
-        operations=work,
+        operations=sum(operations(*member) for member in members_of(kernel)),
         bytes_moved=moved,
     )
 

@@ -9,7 +9,6 @@ from npu_emu.errors import require, unknown
 
 Colour = Literal["white", "gray", "black"]
 
-_BLACK = frozenset({"Log", "Pow", "LogSoftmaxV2", "ReduceSum"})
 _SECTIONS = ("black-list", "white-list", "gray-list")
 _ACTIONS = ("to-add", "to-remove")
 
@@ -55,7 +54,7 @@ class MixList:
             return "gray"
         if cube and ("white-list", "to-remove") not in edits:
             return "white"
-        black = op_types[0] in _BLACK and chip.generation not in ("310", "310P")
+        black = op_types[0] in chip.architecture.black_list
         return "black" if black and ("black-list", "to-remove") not in edits else "gray"
 
 

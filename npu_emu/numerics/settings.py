@@ -1,18 +1,19 @@
 """A chip and a precision mode, as the static argument that kernels and lowering consult."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jax import Array
 
+from npu_emu.architectures import FORMULAS, KernelForms
 from npu_emu.arguments import as_flag
-from npu_emu.chips import DEFAULT_SOC, Chip, Generation, find_chip
+from npu_emu.chips import DEFAULT_SOC, Chip, find_chip
 from npu_emu.errors import NoKernel, blame, require
 from npu_emu.frozen import set_fields
 from npu_emu.numerics import rounding
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float
 from npu_emu.numerics.mixlist import MixList
 from npu_emu.numerics.modes import Precision, find_precision
 
@@ -60,21 +61,23 @@ class Numerics:
             with blame("mixlist"):
                 mixlist = MixList.from_mapping(mixlist or {})
         on_chip = mode is not Precision.REFERENCE
+        has_bf16, has_hf32 = (d in chip.architecture.cube_dtypes for d in (BFLOAT16, FLOAT32))
+        always_saturates = not chip.architecture.can_overflow
         require(
-            chip.wide_cube or "bf16" not in mode,
+            has_bf16 or "bf16" not in mode,
             f"{chip.name} has no bf16, so it cannot run {mode}; use an fp16 mode or another chip",
         )
         require(
-            not (on_chip and chip.always_saturates and saturate is False),
+            not (on_chip and always_saturates and saturate is False),
             f"{chip.name} always saturates; only the 910B1-4 and 910_93 have IEEE overflow",
         )
         set_fields(
             self,
             chip=chip,
             precision=mode,
-            saturate=on_chip and bool(chip.always_saturates or saturate),
-            hf32_conv=on_chip and chip.wide_cube and hf32_conv,
-            hf32_matmul=on_chip and chip.wide_cube and hf32_matmul,
+            saturate=on_chip and bool(always_saturates or saturate),
+            hf32_conv=on_chip and has_hf32 and hf32_conv,
+            hf32_matmul=on_chip and has_hf32 and hf32_matmul,
             mixlist=mixlist,
         )
 
@@ -92,9 +95,19 @@ class Numerics:
         return self.precision is Precision.REFERENCE
 
     @property
-    def generation(self) -> Generation | None:
-        """What a kernel asks when its behaviour varies by chip. None at "reference"."""
-        return None if self.is_reference else self.chip.generation
+    def forms(self) -> KernelForms:
+        """What a kernel asks when its steps vary by chip."""
+        return FORMULAS if self.is_reference else self.chip.architecture.forms
+
+    def require_dtypes(self, op_type: str, dtypes: Iterable[np.dtype]) -> None:
+        """Refuse a float that the chip has no unit for, and that no precision mode replaces."""
+        for dtype in () if self.is_reference else dtypes:
+            is_narrow = is_float(dtype) and dtype.itemsize < 2
+            if is_narrow and dtype not in self.chip.architecture.vector_dtypes:
+                raise NoKernel(
+                    f"{self.chip.name} has no {dtype}, which {op_type} takes or gives; use "
+                    "float16, or the precision `reference`"
+                )
 
     def round(self, x: Array, dtype: np.dtype) -> Array:
         """Round `x` to `dtype`, to nearest even, with this chip's overflow rule."""
@@ -137,7 +150,9 @@ class Numerics:
         fallbacks: list[np.dtype] = [FLOAT32, FLOAT16]
         if wanted == FLOAT32 and self.precision is Precision.ALLOW_FP32_TO_BF16:
             fallbacks = [BFLOAT16]
-        refused = keep or (wanted == BFLOAT16 and not self.chip.wide_cube)
+        refused = keep or (
+            wanted == BFLOAT16 and wanted not in self.chip.architecture.vector_dtypes
+        )
         for dtype in [] if refused else fallbacks:
             if dtype in kernels:
                 return dtype

@@ -21,9 +21,10 @@ def assign_dtypes(graph: Graph, target: Target) -> Graph:
         if op.converts:
             place = rule and rule.place
             require(not rule, f"{place} cannot apply to {node.name!r}, which is a conversion")
-            return op.infer(*(value.desc if value else None for value in arriving))
+            descs = tuple(value.desc if value else None for value in arriving)
+            return op.signature(descs, target.numerics_of(node))
         numerics = target.numerics_of(node)
-        if not numerics.is_reference and not op.exists_on(numerics.chip):
+        if not numerics.is_reference and numerics.chip.lacks(op.op_type):
             warn(
                 f"{numerics.chip.name} has no {op.op_type}; node {node.onnx_name!r} runs here, "
                 "but ATC would refuse it"

@@ -18,7 +18,6 @@ from npu_emu.tiling.schedule.cores import launch
 from npu_emu.timing.accuracy import TIE
 from npu_emu.timing.cube_blocks import turns
 from npu_emu.timing.products import Product
-from npu_emu.timing.rates import rates_of
 from npu_emu.timing.result import describe_time
 
 _MOST_NUMBERED = 32
@@ -85,16 +84,16 @@ def plot_roofline(estimate: Estimate) -> Picture:
     require(isinstance(estimate, Estimate), "expected what npu_emu.estimate gives")
     rows = [row for row in estimate.rows if row.operations and row.microseconds]
     require(rows, "no node computes anything outside loops and branches")
-    rates, fractal = rates_of(estimate.chip), Product(1, 16, 16, 16)
-    tera = rates.mhz / 1e6
-    peak = tera * rates.cubes * fractal.operations / fractal.steps(FLOAT16)
+    chip, fractal = estimate.chip, Product(1, 16, 16, 16)
+    tera = chip.mhz / 1e6
+    peak = tera * chip.ai_cores * fractal.operations / fractal.steps(FLOAT16)
     points = np.array(
         [(r.operations / max(r.bytes_moved, 1), r.operations / r.microseconds / 1e6) for r in rows]
     )
-    knee = peak / (tera * rates.memory_rate)
+    knee = peak / (tera * chip.memory_rate)
     span = np.geomspace(min(points[:, 0].min(), 1) / 2, 2 * max(points[:, 0].max(), knee), 200)
     figure, axes = subplots(size=(8, 4.5))
-    roofs = ("memory", rates.memory_rate, "-"), ("L2", rates.cubes * rates.l2_rate, ":")
+    roofs = ("memory", chip.memory_rate, "-"), ("L2", chip.ai_cores * chip.l2_rate, ":")
     for name, rate, style in roofs:
         axes.plot(span, np.minimum(tera * rate * span, peak), style, color="black", label=name)
     areas = np.array([12 + 200 * row.microseconds / rows[0].microseconds for row in rows])

@@ -5,7 +5,7 @@ from typing import get_args
 
 import onnx
 
-from npu_emu.atc.core_dtypes import TABLE_SOURCES
+from npu_emu.atc.core_dtypes import core_dtypes
 from npu_emu.atc.limits.attention import is_attention
 from npu_emu.atc.node import NodeFacts
 from npu_emu.atc.parsers import DEFAULT_DOMAIN
@@ -40,7 +40,7 @@ def find_all(proto: onnx.ModelProto, chip: Chip, input_shapes: InputShapes) -> l
     for node in nodes:
         findings += lookup_findings(node, functions)
         findings += _parsed_node_findings(node, chip)
-    if chip.generation not in TABLE_SOURCES:
+    if not core_dtypes(chip):
         message = f"which nodes fall to the AI CPU of {chip.name} is unknown: it has no table here"
         findings.append(finding("note", "unknown", "", message, "profile on a device", ASSUMED))
     severities, causes = get_args(Severity), get_args(Cause)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from npu_emu.atc import core_dtypes, error_codes
 from npu_emu.atc.node import NodeFacts
-from npu_emu.atc.sources import ASSUMED
+from npu_emu.atc.sources import ASSUMED, Source
 from npu_emu.chips import Chip
 from npu_emu.precheck.findings import Finding, finding
 
@@ -15,16 +15,19 @@ _MEASURE = "profile it on a device"
 def placement_findings(node: NodeFacts, device_op: str, chip: Chip) -> Iterator[Finding]:
     """For a node that constant folding leaves, whose parser makes `device_op`."""
     dtypes = {tensor.dtype for tensor in (*node.inputs, *node.outputs) if tensor and tensor.dtype}
-    if "bfloat16" in dtypes and not chip.wide_cube:
-        message = f"{chip.name} has no bfloat16"
-        cure = "export in float16 or float32, or choose a 910B or a 310B"
+    held = {"float64", *(dtype.name for dtype in chip.architecture.vector_dtypes)}
+    if lacking := {name for name in dtypes if "float" in name} - held:
+        message = f"{chip.name} has no {min(lacking)}"
+        cure = "export in float16 or float32" + ", or choose a 910B or a 310B" * (
+            "bfloat16" in lacking
+        )
         yield finding("error", "dtype", node, message, cure, ASSUMED, error_codes.NO_KERNEL)
     elif strangers := dtypes - core_dtypes.TABLE_DTYPES:
         message = f"no AI Core kernel is known to take {min(strangers)}; the AI CPU's are unknown"
         cure = "use float16, float32 or an integer type of 8 bits or more"
         yield finding("warning", "dtype", node, message, cure, ASSUMED, error_codes.NO_KERNEL)
-    elif chip.generation in core_dtypes.TABLE_SOURCES:
-        yield from _engine_findings(node, device_op, chip)
+    elif column := chip.architecture.dtype_table:
+        yield from _engine_findings(node, device_op, chip, core_dtypes.TABLE_SOURCES[column])
 
 
 def _data_dtype(node: NodeFacts) -> str | None:
@@ -36,9 +39,10 @@ def _data_dtype(node: NodeFacts) -> str | None:
     return node.input(1 if node.op_type == "Where" else 0).dtype
 
 
-def _engine_findings(node: NodeFacts, device_op: str, chip: Chip) -> Iterator[Finding]:
-    table = core_dtypes.core_dtypes(chip.generation)
-    source = core_dtypes.TABLE_SOURCES[chip.generation]
+def _engine_findings(
+    node: NodeFacts, device_op: str, chip: Chip, source: Source
+) -> Iterator[Finding]:
+    table = core_dtypes.core_dtypes(chip)
     if device_op not in table:
         return
     kernels, dtype = table[device_op], _data_dtype(node)

@@ -71,7 +71,7 @@ def input_findings(
             cure = 'bind them with --input_shape "NAME:1,3,224,224" (input_shapes=)'
             code = error_codes.UNBOUND_SHAPE
             yield finding("error", "unbound_shape", name, message, cure, MANUAL_9, code)
-        elif chip.generation == "310B":
+        elif not chip.architecture.takes_shape_ranges:
             message = f"{chip.name} takes no range of shapes, so this converts only with gears"
             cure = "bind every dimension, or give ATC gears, as with --dynamic_dims"
             yield finding("warning", "dynamic_shape", name, message, cure, MANUAL_9)

@@ -28,7 +28,7 @@ ACCURACY: dict[Family, Accuracy] = {
     "convolution": Accuracy("convolutions", 10, 0.22, 0.39, _910B),
     "vector": Accuracy("vector operators", 126, 0.10, 0.36, _910B),
     "attention": Accuracy("attention kernels", 47, 0.11, 0.21, _910B),
-    "model": Accuracy("whole models", 111, 0.11, 0.38, ("Ascend310P3", "Ascend310B1")),
+    "model": Accuracy("whole models", 111, 0.11, 0.31, ("Ascend310P3", "Ascend310B1")),
 }
 
 

@@ -1,10 +1,10 @@
 """The time of flash attention, whose scores pass from the cube to the vector cores through L2."""
 
+from npu_emu.chips import Chip
 from npu_emu.layout.blocking import TILE_ROWS, ceil_div
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.core.operands import Signature
 from npu_emu.timing.memory import LOAD_START, streaming_cycles
-from npu_emu.timing.rates import Rates
 from npu_emu.timing.result import Time, overlap
 
 LIBRARY_ROWS, LIBRARY_KEYS = 128, 1024
@@ -26,7 +26,7 @@ def attention_operations(op: Attention, signature: Signature) -> float:
 def time_of_attention(
     op: Attention,
     signature: Signature,
-    rates: Rates,
+    chip: Chip,
     tile: tuple[int, int] | None = None,
     cores: int | None = None,
 ) -> Time:
@@ -39,22 +39,22 @@ def time_of_attention(
     rows, step = tile or (LIBRARY_ROWS, LIBRARY_KEYS)
     rows, steps = min(rows, all_rows), ceil_div(keys, step)
     tasks = sizes.batch * sizes.key_heads * ceil_div(all_rows, rows)
-    turns = ceil_div(tasks, cores or rates.cubes) * _effort(op)
+    turns = ceil_div(tasks, cores or chip.ai_cores) * _effort(op)
     # Steps beyond the library's each start a load, and pass the partial output once more.
     added = max(steps - ceil_div(keys, LIBRARY_KEYS), 0)
     traffic = 12 * rows * keys + 4 * keys * depth + 12 * rows * depth * (1 + added)
     task = {
         "cube": ceil_div(rows, TILE_ROWS) * keys * 2 * depth / TILE_ROWS**2,
         "vector": _SOFTMAX_PASSES * rows * keys / 128,
-        "MTE2": traffic / rates.l2_rate + added * LOAD_START,
+        "MTE2": traffic / chip.l2_rate + added * LOAD_START,
     }
     operands = sum(desc.nbytes for desc in signature.inputs[:3] if desc)
-    memory = streaming_cycles(operands, sum(desc.nbytes for desc in signature.outputs), rates)
+    memory = streaming_cycles(operands, sum(desc.nbytes for desc in signature.outputs), chip)
     cycles = overlap(turns * (_TASK_START + max(task.values())), memory, _EXPOSED)
-    busy = {unit: rates.microseconds(turns * each) for unit, each in task.items()}
-    busy["MTE2"] = max(busy["MTE2"], rates.microseconds(memory))
+    busy = {unit: chip.microseconds(turns * each) for unit, each in task.items()}
+    busy["MTE2"] = max(busy["MTE2"], chip.microseconds(memory))
     return Time(
-        _LAUNCH_MICROSECONDS + rates.microseconds(cycles),
+        _LAUNCH_MICROSECONDS + chip.microseconds(cycles),
         busy | {"launch": _LAUNCH_MICROSECONDS},
         "attention" if tile is None and _effort(op) == 1 else None,
     )

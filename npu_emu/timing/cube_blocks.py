@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_emu.chips import Chip
 from npu_emu.layout.blocking import TILE_ROWS
 from npu_emu.numerics.dtypes import bit_width
 from npu_emu.timing.memory import LOAD_START, Numbers, Runs, launch_microseconds, load_cycles
 from npu_emu.timing.products import terms_in_a_step
-from npu_emu.timing.rates import Rates
 from npu_emu.timing.result import Interval, Time
 
 STEPS_IN_A_TIMELINE = 16
@@ -56,11 +56,11 @@ class Blocks:
 
 
 def time_of_blocks(
-    blocks: Blocks, rates: Rates, *, double_buffer: bool, double_l0c: bool, warm: bool = False
+    blocks: Blocks, chip: Chip, *, double_buffer: bool, double_l0c: bool, warm: bool = False
 ) -> Time:
     """The launch, and the longest sum of blocks on one core."""
     active = len(np.unique(blocks.cores))
-    units = _unit_cycles(blocks, _miss_shares(blocks, rates, warm), active, rates)
+    units = _unit_cycles(blocks, _miss_shares(blocks, chip, warm), active, chip)
     mte2, mte1, cube, fixpipe = units.values()
     if double_buffer:
         inner, loads = np.maximum(mte1, cube), np.maximum(*(f.loads for f in blocks.factors))
@@ -70,8 +70,8 @@ def time_of_blocks(
     cycles = np.maximum(work, fixpipe) if double_l0c else work + fixpipe
     own = np.flatnonzero(blocks.cores == np.argmax(np.bincount(blocks.cores, cycles)))
     total = cycles[own].sum() + (np.minimum(work, fixpipe)[own[-1]] if double_l0c else 0)
-    launch = launch_microseconds(active, rates)
-    busy = {unit: rates.microseconds(each[own].sum()) for unit, each in units.items()}
+    launch = launch_microseconds(active, chip)
+    busy = {unit: chip.microseconds(each[own].sum()) for unit, each in units.items()}
 
     starts, timeline = np.cumsum(cycles[own]) - cycles[own], []
     for step, (block, start) in enumerate(zip(own[:STEPS_IN_A_TIMELINE], starts)):
@@ -79,13 +79,13 @@ def time_of_blocks(
         wait = max(work[block] - max(mte1[block], cube[block]), 0)
         delays = 0, wait, wait, work[block]
         for (unit, each), delay in zip(units.items(), delays):
-            begin, duration = (rates.microseconds(x) for x in (start + delay, each[block]))
+            begin, duration = (chip.microseconds(x) for x in (start + delay, each[block]))
             timeline.append(Interval(unit, step, launch + begin, duration))
-    microseconds = launch + rates.microseconds(total)
+    microseconds = launch + chip.microseconds(total)
     return Time(microseconds, busy | {"launch": launch}, "tiling", tuple(timeline))
 
 
-def _unit_cycles(blocks: Blocks, miss: np.ndarray, active: int, rates: Rates) -> dict[str, Numbers]:
+def _unit_cycles(blocks: Blocks, miss: np.ndarray, active: int, chip: Chip) -> dict[str, Numbers]:
     terms, itemsize = terms_in_a_step(blocks.dtype), bit_width(blocks.dtype) / 8
     rows, columns = (np.ceil(x / TILE_ROWS) * TILE_ROWS for x in (blocks.rows, blocks.columns))
     depth = np.ceil(blocks.depth / terms) * terms
@@ -97,7 +97,7 @@ def _unit_cycles(blocks: Blocks, miss: np.ndarray, active: int, rates: Rates) ->
     to_l0 = depth * itemsize * (rows * across / _L0A_RATE + columns * down / _L0B_RATE)
     return {
         "MTE2": sum(
-            LOAD_START / 2 * f.loads + load_cycles(f.nbytes, miss, f.runs, active, rates)
+            LOAD_START / 2 * f.loads + load_cycles(f.nbytes, miss, f.runs, active, chip)
             for f in blocks.factors
         ),
         "MTE1": blocks.count * (2 * _MTE1_START * steps + to_l0),
@@ -107,14 +107,14 @@ def _unit_cycles(blocks: Blocks, miss: np.ndarray, active: int, rates: Rates) ->
     }
 
 
-def _miss_shares(blocks: Blocks, rates: Rates, warm: bool) -> np.ndarray:
+def _miss_shares(blocks: Blocks, chip: Chip, warm: bool) -> np.ndarray:
     """For each block, the share of its wave's reads that are not in L2.
 
     Wave w is the w-th block of every core. L2 keeps the panels and results that were last used.
     """
     waves = turns(blocks.cores)
     reads = [list(zip(f.numbers.tolist(), f.nbytes.tolist())) for f in blocks.factors]
-    if warm and sum(sum(dict(side).values()) for side in reads) <= rates.l2_bytes:
+    if warm and sum(sum(dict(side).values()) for side in reads) <= chip.l2:
         return np.zeros(len(waves))
     cached: OrderedDict[tuple[int, int], float] = OrderedDict()
     held, shares = 0.0, []
@@ -132,7 +132,7 @@ def _miss_shares(blocks: Blocks, rates: Rates, warm: bool) -> np.ndarray:
                     missed += nbytes
         cached[-1, wave] = written = float(blocks.stored[members].sum())
         held += missed + written
-        while held > rates.l2_bytes:
+        while held > chip.l2:
             held -= cached.popitem(last=False)[1]
         shares.append(missed / max(read, 1))
     return np.array(shares)[waves]

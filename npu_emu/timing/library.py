@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from npu_emu.chips import UB_BLOCK_BYTES
+from npu_emu.chips import UB_BLOCK_BYTES, Chip
 from npu_emu.graph.region import member_signatures
 from npu_emu.layout import TensorDesc
 from npu_emu.numerics.dtypes import bit_width, is_float
@@ -14,7 +14,6 @@ from npu_emu.timing.accuracy import Family
 from npu_emu.timing.attention import attention_operations, time_of_attention
 from npu_emu.timing.memory import streaming_cycles
 from npu_emu.timing.products import products_of
-from npu_emu.timing.rates import Rates
 from npu_emu.timing.result import Time, overlap
 from npu_emu.timing.vector_work import FLOAT32_LANES, vector_work
 
@@ -27,34 +26,34 @@ _WIDENED_WEIGHT_BYTES = 4
 
 
 @lru_cache(maxsize=4096)
-def library_time(op: Op, signature: Signature, rates: Rates, warm: bool = False) -> Time:
+def library_time(op: Op, signature: Signature, chip: Chip, warm: bool = False) -> Time:
     """Time an operator. With `warm`, inputs that fit L2 are already there."""
     if isinstance(op, Attention):
-        return time_of_attention(op, signature, rates)
+        return time_of_attention(op, signature, chip)
     members = member_signatures(op, signature)
     read, written = bytes_moved(op, signature)
-    memory = rates.microseconds(streaming_cycles(read, written, rates, warm))
-    cube = sum(_cube_cycles(*member, rates) for member in members if member[0].unit == "cube")
+    memory = chip.microseconds(streaming_cycles(read, written, chip, warm))
+    cube = sum(_cube_cycles(*member, chip) for member in members if member[0].unit == "cube")
     works = [vector_work(*member) for member in members if member[0].unit != "cube"]
     rows = sum(w.elements / max(w.row, _SHORTEST_ROW) for w in works if w.row)
-    vector = (sum(work.cycles for work in works) + _ROW_CYCLES * rows) / rates.vector_cores
-    busy = {"MTE2": memory, "cube": rates.microseconds(cube), "vector": rates.microseconds(vector)}
+    vector = (sum(work.cycles for work in works) + _ROW_CYCLES * rows) / chip.vector_units
+    busy = {"MTE2": memory, "cube": chip.microseconds(cube), "vector": chip.microseconds(vector)}
     if not cube:
         launch = _LAUNCH if rows else _FLAT_LAUNCH
         total = launch + overlap(busy["vector"], memory, _EXPOSED)
         return Time(total, busy | {"launch": launch}, "vector")
-    busy["MTE2"] += rates.microseconds(_widening_cycles(signature, rates))
+    busy["MTE2"] += chip.microseconds(_widening_cycles(signature, chip))
     slowdown = _RAGGED_SLOWDOWN if _has_ragged_rows(signature) else 1
     busy = {unit: slowdown * time for unit, time in busy.items()}
     family: Family = "convolution" if isinstance(members[0][0], Convolution) else "cube"
     return Time(_LAUNCH + sum(busy.values()), busy | {"launch": _LAUNCH}, family)
 
 
-def summing_time(parts: int, result: TensorDesc, rates: Rates) -> Time:
+def summing_time(parts: int, result: TensorDesc, chip: Chip) -> Time:
     """In the same launch, the vector cores add `parts` float32 partial results from L2."""
-    memory = streaming_cycles(4 * parts * result.size, result.nbytes, rates, warm=True)
-    vector = parts * result.size / FLOAT32_LANES / rates.vector_cores
-    busy = {"MTE2": rates.microseconds(memory), "vector": rates.microseconds(vector)}
+    memory = streaming_cycles(4 * parts * result.size, result.nbytes, chip, warm=True)
+    vector = parts * result.size / FLOAT32_LANES / chip.vector_units
+    busy = {"MTE2": chip.microseconds(memory), "vector": chip.microseconds(vector)}
     return Time(overlap(busy["vector"], busy["MTE2"], _EXPOSED), busy, None)
 
 
@@ -81,16 +80,16 @@ def cube_steps(op: Op, signature: Signature) -> int:
     return sum(product.steps(first.dtype) for product in products_of(op, signature))
 
 
-def _cube_cycles(op: Op, signature: Signature, rates: Rates) -> float:
-    return cube_steps(op, signature) / rates.cubes / _CUBE_EFFICIENCY
+def _cube_cycles(op: Op, signature: Signature, chip: Chip) -> float:
+    return cube_steps(op, signature) / chip.ai_cores / _CUBE_EFFICIENCY
 
 
-def _widening_cycles(signature: Signature, rates: Rates) -> float:
+def _widening_cycles(signature: Signature, chip: Chip) -> float:
     """Integer weights for a float x are widened on the vector cores, and pass through L2."""
     x, weight = (*signature.inputs, None)[:2]
     if not (x and weight and is_float(x.dtype) and not is_float(weight.dtype)):
         return 0
-    return _WIDENED_WEIGHT_BYTES * weight.size / (rates.cubes * rates.l2_rate)
+    return _WIDENED_WEIGHT_BYTES * weight.size / (chip.ai_cores * chip.l2_rate)
 
 
 def _has_ragged_rows(signature: Signature) -> bool:

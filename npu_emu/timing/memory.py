@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_emu.timing.rates import Rates
+from npu_emu.chips import Chip
 
 Numbers = Any
 """A number, or an array with one for each block or tile."""
@@ -25,7 +25,7 @@ class Runs(NamedTuple):
 CONTIGUOUS = Runs(_LINE_BYTES, _LINE_BYTES)
 
 
-def load_cycles(nbytes: Numbers, miss: Numbers, runs: Runs, cores: int, rates: Rates) -> Numbers:
+def load_cycles(nbytes: Numbers, miss: Numbers, runs: Runs, cores: int, chip: Chip) -> Numbers:
     """One of `cores` cores loads `nbytes`, of which the share `miss` is not in L2.
 
     Memory is served in lines, so runs that straddle lines cost more, and so do short ones.
@@ -34,18 +34,18 @@ def load_cycles(nbytes: Numbers, miss: Numbers, runs: Runs, cores: int, rates: R
     ragged = (pitch % _LINE_BYTES != 0) | (length % _LINE_BYTES != 0) & (_LINE_BYTES % length != 0)
     odd = np.where((length < pitch) & ragged, 1 + _LINE_BYTES / np.maximum(length, _LINE_BYTES), 1)
     short = np.maximum(_FULL_SPEED_RUN / length, 1)
-    memory = min(_MOST_OF_MEMORY_FOR_A_CORE, rates.memory_rate / cores)
-    l2 = rates.l2_rate * min(1, rates.cubes / cores)
+    memory = min(_MOST_OF_MEMORY_FOR_A_CORE, chip.memory_rate / cores)
+    l2 = chip.l2_rate * min(1, chip.ai_cores / cores)
     return odd * nbytes * np.maximum(miss / memory + (1 - miss) / l2, short / l2)
 
 
-def launch_microseconds(cores: int, rates: Rates) -> float:
-    return 2 + 0.36 * min(cores, rates.cubes)
+def launch_microseconds(cores: int, chip: Chip) -> float:
+    return 2 + 0.36 * min(cores, chip.ai_cores)
 
 
-def streaming_cycles(read: float, written: float, rates: Rates, warm: bool = False) -> float:
+def streaming_cycles(read: float, written: float, chip: Chip, warm: bool = False) -> float:
     """All cores read and write these bytes once. Results that L2 keeps do not reach memory."""
     total = read + written
-    kept = min(1, rates.l2_bytes / max(total, 1))
+    kept = min(1, chip.l2 / max(total, 1))
     from_memory = (0 if warm and kept == 1 else read) + written * (1 - kept)
-    return max(from_memory / rates.memory_rate, total / (rates.cubes * rates.l2_rate))
+    return max(from_memory / chip.memory_rate, total / (chip.ai_cores * chip.l2_rate))

@@ -20,8 +20,8 @@ _ELEMENTWISE = {
     "RealDiv": 2,
 }
 _BY_ROWS = {
-    **dict.fromkeys(["RmsNorm", "AddRmsNorm"], 4),
-    **dict.fromkeys(["DynamicQuant"], 5),
+    **dict.fromkeys(["RmsNorm", "RMSNormalization", "AddRmsNorm"], 4),
+    **dict.fromkeys(["DynamicQuant", "DynamicQuantizeLinear"], 5),
     **dict.fromkeys(["SoftmaxV2", "LogSoftmaxV2", "ScaledMaskedSoftmaxV2", "SwiGlu"], 7),
     **dict.fromkeys(["MoeGatingTopKSoftmax", "SoftmaxGrad", "RmsNormGrad"], 7),
     **dict.fromkeys(["LayerNorm", "GroupNorm", "InstanceNorm", "SwiGluGrad"], 10),

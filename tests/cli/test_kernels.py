@@ -109,9 +109,9 @@ def test_bad_input(cli, line, message):
     assert not Path("g").exists()
 
 
-@pytest.mark.parametrize(("op_type", "warns"), [("Exp", False), ("EXP", True)])
-def test_an_operators_mix_list_is_checked_too(cli, op_type, warns):
+@pytest.mark.parametrize(("op_type", "is_refused"), [("Exp", False), ("EXP", True)])
+def test_an_operators_mix_list_is_checked_too(cli, op_type, is_refused):
     Path("mix.json").write_text(f'{{"white-list": {{"to-add": ["{op_type}"]}}}}')
     line = "golden Exp --forward_only --output g --precision_mode_v2 mixed_float16"
     status, _, err = cli(line, "--modify_mixlist", "mix.json")
-    assert (status, "unknown op type in the mix list" in err) == (0, warns)
+    assert (status, "unknown op type in the mix list" in err) == (2 * is_refused, is_refused)

@@ -42,17 +42,17 @@ def test_an_elementwise_operator_by_hand():
 
 
 def test_a_fused_convolution_by_hand():
-    found = npu.estimate(residual(soc="Ascend310P3"))
+    found = npu.estimate(residual(soc="Ascend310P3", fusion=True))
     [conv] = [row for row in found.rows if row.name == "conv"]
     cube = (56 * 56 // 16) * 2 * (9 * 2) / 8 / 0.8
     moved = 2 * 2 * 32 * 56 * 56 / (8 * 114)
-    assert conv.microseconds == pytest.approx(7.5 + (cube + 0.2 * moved) / 1060)
+    assert conv.microseconds == pytest.approx(6 + (cube + 0.2 * moved) / 1060)
     assert conv.origins == ("conv", "add", "relu")
     assert conv.operations == 2 * 56 * 56 * 32 * 32 * 9 + 2 * 32 * 56 * 56
 
 
 def test_rows_come_slowest_first_and_conversions_are_marked():
-    found = npu.estimate(residual(soc="Ascend310P3"))
+    found = npu.estimate(residual(soc="Ascend310P3", fusion=True))
     times = [row.microseconds for row in found.rows]
     assert times == sorted(times, reverse=True)
     assert found.microseconds == sum(times)

@@ -12,7 +12,6 @@ from npu_emu.chips import find_chip
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.registry import op_classes
 from npu_emu.timing.memory import Runs
-from npu_emu.timing.rates import rates_of
 from npu_emu.timing.vector_tiles import Loads, time_of_tiles
 from tests.support.architectures import network
 
@@ -69,7 +68,7 @@ def copy(record, soc):
     whole, tile = 2 * height * width, 2 * rows * columns
     count, cores = -(-record["reads"] * whole // tile), record["tiling"]["cores"]
     loads = Loads(np.full(count, tile), Runs(2 * columns, 2 * width), record["hbm_reads"] * whole)
-    arguments = np.arange(count) % cores, [loads], 0, np.zeros(count), rates_of(find_chip(soc))
+    arguments = np.arange(count) % cores, [loads], 0, np.zeros(count), find_chip(soc)
     return time_of_tiles(*arguments, double_buffer=True).microseconds
 
 
@@ -133,7 +132,7 @@ def kernels(folder):
 
 @cache
 def models(folder):
-    load = cache(lambda name, size, soc: npu.load(network(name, size), soc=soc))
+    load = cache(lambda name, size, soc: npu.load(network(name, size), soc=soc, fusion=True))
     cases = []
     for record in json.loads((folder / "vectors/model_timings.json").read_text())["records"]:
         model = load(record["model"], record["size"], record["chip"])

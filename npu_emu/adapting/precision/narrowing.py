@@ -9,7 +9,7 @@ from npu_emu.adapting.editing.rules import Rule, sweep
 from npu_emu.adapting.editing.site import Operand, Results, Site
 from npu_emu.adapting.editing.values import contents, settled
 from npu_emu.adapting.precision.intervals import Intervals
-from npu_emu.atc.core_dtypes import TABLE_SOURCES, core_dtypes
+from npu_emu.atc.core_dtypes import core_dtypes
 from npu_emu.atc.parsers import DEFAULT_DOMAIN, parser_table
 from npu_emu.chips import Chip
 
@@ -21,9 +21,9 @@ _CANDIDATES = """Abs ArgMax ArgMin Clip CumSum Equal Expand Greater GreaterOrEqu
 
 
 def narrow_int64(draft: Draft, chip: Chip) -> None:
-    if chip.generation not in TABLE_SOURCES:
+    if not core_dtypes(chip):
         return
-    intervals, kernels = Intervals(draft.nodes()), core_dtypes(chip.generation)
+    intervals, kernels = Intervals(draft.nodes()), core_dtypes(chip)
     safe = {node for node in draft.nodes() if node.op_type in _CANDIDATES.split()}
 
     def gains(op_type: str) -> bool:

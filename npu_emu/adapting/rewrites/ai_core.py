@@ -2,7 +2,7 @@
 
 from npu_emu.adapting.editing.rules import Rule
 from npu_emu.adapting.editing.site import Results, Site
-from npu_emu.atc.core_dtypes import TABLE_SOURCES, core_dtypes
+from npu_emu.atc.core_dtypes import core_dtypes
 from npu_emu.chips import Chip
 
 
@@ -17,5 +17,5 @@ _BY_DEVICE_OP = {
 
 
 def rules_for(chip: Chip) -> list[Rule]:
-    kernels = core_dtypes(chip.generation) if chip.generation in TABLE_SOURCES else {}
+    kernels = core_dtypes(chip)
     return [rule for name, rule in _BY_DEVICE_OP.items() if kernels.get(name) == frozenset()]

@@ -24,7 +24,7 @@ def not_modelled(nodes: Iterable[Node], target: Target, source: OnnxGraph) -> li
             if node.op_type.startswith(_RANDOM)
         ],
         f"that the {numerics.chip.name} has no kernel": [
-            name for name, op in ops if not op.exists_on(numerics.chip)
+            name for name, op in ops if numerics.chip.lacks(op.op_type)
         ],
     }
     caveats = ["operator fusion, which skips some of the roundings between nodes (see --fusion)"]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.random import Generator
 
-from npu_emu.checks.judging import Case, Expectation, Intermediates, OpCall, shared_formula
+from npu_emu.checks.judging import Expectation, Intermediates, OpCall
 from npu_emu.checks.samples import (
     draw_cotangent,
     host_tensor,
@@ -56,24 +56,19 @@ def of_op(op: Op, inputs: Tensors, numerics: Numerics, rng: Generator | None) ->
 def expectations_of(
     op: Op, inputs: Tensors, tensors: ByRole, numerics: Numerics, kinds: Intermediates | None
 ) -> dict[tuple[str, str], Expectation]:
-    """For the float results of `of_op`, by role and name. One whose noise is 0 has only its exact
-    value; an operator that has no float64 form, or that computes nothing, has not even that."""
-    floats = [at for at, x in enumerate(inputs) if x and is_float(x.desc.dtype)]
-    positions = takes_gradient(op, descs_of(inputs)) or floats
-    if not positions or op.moves_data or op.converts or op.selects:
-        return {}
-    formula = shared_formula(OpCall(op, numerics), tuple(positions))
-    variables = [x for at, x in enumerate(inputs) if x and at in positions]
-    found: dict[tuple[str, str], Expectation] = {}
+    """For the float results of `of_op`, by role and name. One that allows no error has only its
+    exact value; an operator that has no float64 form, or that computes nothing, has not even that.
+    """
+    call, found = OpCall(op, numerics), dict[tuple[str, str], Expectation]()
     for role, dy in ("output", None), ("gradient", list(tensors.get("dy", {}).values())):
-        descs = {
-            name: y.desc for name, y in tensors.get(role, {}).items() if is_float(y.desc.dtype)
-        }
-        operands = variables, formula.held(inputs), dy, list(descs.values())
-        case = Case(formula, *operands, kinds, not numerics.is_reference)
-        with suppress(NpuEmuError):
-            expectations = (case.expectations() or case.references()) if descs else []
-            found |= {(role, name): each for name, each in zip(descs, expectations)}
+        floats = {name: y for name, y in tensors.get(role, {}).items() if is_float(y.desc.dtype)}
+        if case := call.case(inputs, [y.desc for y in floats.values()], kinds, dy):
+            with suppress(NpuEmuError):
+                if dy is None and call.is_plain_sum(inputs, kinds):
+                    expectations = case.references(call.sum_bounds(inputs, [*floats.values()]))
+                else:
+                    expectations = case.expectations() or case.references()
+                found |= {(role, name): each for name, each in zip(floats, expectations)}
     return found
 
 

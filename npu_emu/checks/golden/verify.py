@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from npu_emu.arguments import as_flag, as_names, as_path, as_tolerance
-from npu_emu.checks.distances import gap, typical
+from npu_emu.arguments import as_flag, as_names, as_path
+from npu_emu.checks.distances import as_wide, gap
 from npu_emu.checks.golden.bounds import read_bounds
 from npu_emu.checks.golden.manifest import RESULTS, Entry, read_entries
-from npu_emu.checks.judging import Expectation, Rule, as_standard, judge_result
-from npu_emu.checks.judging.expectation import fixed_tolerance
+from npu_emu.checks.judging import Demands, Expectation, Rule, judge_result
 from npu_emu.checks.judging.rules import broken, closest_call
 from npu_emu.checks.metrics import distance
 from npu_emu.errors import require, require_known
@@ -63,13 +62,6 @@ class FileResult:
     cause: str | None = None
     notes: Sequence[str] = ()
     distance: float | None = None
-
-
-class _Demands(NamedTuple):
-    rtol: float | None
-    atol: float | None
-    standard: str | None
-    zero_padding: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -162,25 +154,21 @@ def verify_golden(
         True
     """
     golden, results = as_path("golden", golden), as_path("results", results)
-    rtol = None if rtol is None else as_tolerance("rtol", rtol)
-    atol = None if atol is None else as_tolerance("atol", atol)
+    demands = Demands.of(rtol, atol, standard=standard)
     zero_padding, wanted = as_flag("zero_padding", zero_padding), set(as_names("only", only))
-    demands = _Demands(rtol, atol, as_standard(standard), zero_padding)
-    require(
-        standard is None or rtol is atol is None,
-        "a standard sets its own tolerances, so leave out rtol and atol",
-    )
     entries = [entry for entry in read_entries(golden) if entry.role in RESULTS]
     require(entries, f"the manifest in {golden} lists no outputs or gradients")
     require(results.is_dir(), f"{results} is not a folder of results")
     choices = dict.fromkeys(key for entry in entries for key in (entry.role, entry.file))
     require_known("role or file", sorted(wanted), choices)
     chosen = [entry for entry in entries if not wanted or wanted & {entry.role, entry.file}]
-    found = [_verify(entry, golden, results, demands) for entry in chosen]
+    found = [_verify(entry, golden, results, demands, zero_padding) for entry in chosen]
     return VerifyReport(found, demands.standard)
 
 
-def _verify(entry: Entry, golden: Path, results: Path, demands: _Demands) -> FileResult:
+def _verify(
+    entry: Entry, golden: Path, results: Path, demands: Demands, zero_padding: bool
+) -> FileResult:
     desc, path = entry.desc, results / entry.file
     expected, result = read_raw(golden / entry.file, desc), FileResult(entry.file, str(desc))
     if not path.is_file():
@@ -192,9 +180,9 @@ def _verify(entry: Entry, golden: Path, results: Path, demands: _Demands) -> Fil
         return replace(result, problem=problem)
     actual = read_raw(path, desc)
     with np.errstate(all="ignore"):
-        got, true = map(desc.blocking.unpack, (actual, expected))
+        got, true = (as_wide(desc.blocking.unpack(x)) for x in (actual, expected))
         result = _compare(entry, golden, got, true, demands)
-    if demands.zero_padding and not result.problem:
+    if zero_padding and not result.problem:
         stray = np.argwhere((origin_indices(desc) < 0) & (actual != 0))
         if len(stray):
             at = tuple(map(int, stray[0]))
@@ -204,34 +192,33 @@ def _verify(entry: Entry, golden: Path, results: Path, demands: _Demands) -> Fil
 
 
 def _compare(
-    entry: Entry, golden: Path, actual: np.ndarray, expected: np.ndarray, demands: _Demands
+    entry: Entry, golden: Path, got: np.ndarray, true: np.ndarray, demands: Demands
 ) -> FileResult:
     desc, result = entry.desc, FileResult(entry.file, str(entry.desc))
-    got, true = (x.real.astype(np.float64) for x in (actual, expected))
     # The standards do not cover integers and copied data, which must be equal.
     standard = demands.standard if entry.rtol else None
     if not is_float(desc.dtype):
-        errors, result = gap(actual, expected), replace(result, rtol=0, atol=0)
-        exact = Expectation.within(desc, true, np.zeros(true.shape))
-        found = replace(judge_result(got, exact), rules=(), wrong=errors > 0)
+        expectation, result = Expectation.within(desc, true), replace(result, rtol=0, atol=0)
+    elif entry.bounds and not demands.is_fixed:
+        expectation = read_bounds(golden / entry.bounds, desc, true)
     else:
-        if entry.bounds and demands.rtol is demands.atol is None:
-            expectation = read_bounds(golden / entry.bounds, desc, true)
-        else:
-            rtol = (entry.rtol or 0) if demands.rtol is None else demands.rtol
-            atol = rtol * typical(true) if demands.atol is None else demands.atol
-            expectation = Expectation.within(desc, true, fixed_tolerance(true, rtol, atol))
-            result = result if standard else replace(result, rtol=rtol, atol=atol)
-        found = judge_result(got, expectation, standard, entry.role)
-        errors = gap(got, true)
+        expectation = demands.fixed(desc, true, entry.rtol or 0)
+        rtol, atol = demands.tolerances(true, entry.rtol or 0)
+        result = result if standard else replace(result, rtol=rtol, atol=atol)
+    found = judge_result(got, expectation, standard, entry.role)
     count = int(found.wrong.sum())
-    result = replace(result, largest_error=float(errors.max(initial=0)), mismatches=count)
-    result = replace(result, rules=tuple(found.rules), notes=tuple(found.notes))
-    result = replace(result, distance=distance(got, true))
-    if found.ok and not count:
+    result = replace(
+        result,
+        largest_error=float(gap(got, true).max(initial=0)),
+        mismatches=count,
+        rules=tuple(found.rules) if is_float(desc.dtype) else (),
+        notes=tuple(found.notes),
+        distance=distance(*(x.real.astype(np.float64) for x in (got, true))),
+    )
+    if found.ok:
         return result
     at = found.worst(got)
-    worst = Element(at, device_index(desc, at), float(got[at]), float(found.expected[at]))
+    worst = Element(at, device_index(desc, at), float(got[at].real), float(found.expected[at].real))
     problem = f"differs in {count:,} of {desc.size:,} elements"
     if standard or (found.rules and found.rules[0].ok):
         problem = f"fails standard {standard}" if standard else "is off as a whole"

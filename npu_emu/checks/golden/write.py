@@ -16,13 +16,13 @@ from npu_emu.checks.golden.bounds import write_bounds
 from npu_emu.checks.golden.compute import describe_op, expectations_of, of_model, of_op
 from npu_emu.checks.golden.manifest import Entry
 from npu_emu.checks.judging import as_intermediates
+from npu_emu.checks.judging.demands import OUTPUT_RTOL
 from npu_emu.checks.judging.expectation import fixed_tolerance
 from npu_emu.checks.samples import example_operands, on_device, sample_operands
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.files.arrays import to_bytes
 from npu_emu.files.inputs import random_sample
 from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from npu_emu.ops import Op
 from npu_emu.ops.core.op import with_inputs
 from npu_emu.reporting.reports import Block, Report, Table
@@ -36,8 +36,6 @@ from npu_emu.storage import (
     staged_folder,
     write_json,
 )
-
-_RTOL = {BFLOAT16: 1.6e-2, FLOAT16: 2e-3, FLOAT32: 1e-4, FLOAT64: 1e-9}
 
 
 @dataclass(frozen=True, repr=False)
@@ -124,24 +122,24 @@ def write_golden(
         if kinds is not None:
             header["intermediates"] = sorted(kinds)
             require(
-                any(expectation.noise.any() for expectation in expectations.values()),
+                any(expectation.allowed.any() for expectation in expectations.values()),
                 f"the steps of {subject.op_type} cannot be followed, so leave out intermediates",
             )
 
     # A model's float32 outputs are no finer than the dtype that it computes in.
     nodes = subject.lower(feeds).nodes if isinstance(subject, Model) else ()
-    coarsest = max((_RTOL.get(d.dtype, 0) for node in nodes for d in node.outputs), default=0)
+    coarsest = max((OUTPUT_RTOL.get(d.dtype, 0) for node in nodes for d in node.outputs), default=0)
     copies = isinstance(subject, Op) and subject.moves_data
     entries = []
     with staged_folder(folder, earlier) as scratch, jax.enable_x64(True):
         for role, named in tensors.items():
             for name, stem in file_stems(named).items():
                 desc = named[name].desc
-                exact = desc.dtype not in _RTOL or (copies and role == "output")
-                rtol = 0 if exact else max(_RTOL[desc.dtype], coarsest)
+                exact = desc.dtype not in OUTPUT_RTOL or (copies and role == "output")
+                rtol = 0 if exact else max(OUTPUT_RTOL[desc.dtype], coarsest)
                 file, bounds = f"{role}_{stem}.bin", None
                 if expectation := expectations.get((role, name)):
-                    if not expectation.noise.any():
+                    if not expectation.allowed.any():
                         slack = fixed_tolerance(expectation.exact, rtol)
                         expectation = replace(expectation, slack=slack)
                     bounds = f"bounds_{role}_{stem}.npz"

@@ -77,7 +77,7 @@ def _constant_factor(probe: Probe) -> float | None:
     clearest = np.argmax(np.abs(measured) / allowed)
     factor = claimed[clearest] / measured[clearest]
     fits = np.abs(claimed - factor * measured) <= (allowed + bend) / 2
-    shows = abs(factor - 1) > probe.tolerance.bias
+    shows = abs(factor - 1) > probe.bias
     return float(factor) if fits.all() and shows else None
 
 

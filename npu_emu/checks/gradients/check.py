@@ -7,13 +7,13 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from npu_emu.arguments import as_integer, as_integers, as_tolerance, require_type, wrong_argument
-from npu_emu.checks.gradients.judge import Demands, Findings, judge
+from npu_emu.arguments import as_integer, as_integers, require_type, wrong_argument
+from npu_emu.checks.gradients.judge import Findings, judge
 from npu_emu.checks.gradients.models import check_model
 from npu_emu.checks.gradients.problem import Problem
 from npu_emu.checks.gradients.report import GradientReport
 from npu_emu.checks.gradients.search import THOROUGH
-from npu_emu.checks.judging import OpCall, as_intermediates, as_standard
+from npu_emu.checks.judging import Demands, OpCall
 from npu_emu.checks.samples import (
     argument_names,
     on_device,
@@ -59,9 +59,8 @@ def check_gradients(
         layout: the layout of the arrays that `backward` takes and returns.
         numerics: the chip and mode of an operator; "reference" by default.
         no_gradient: the positions of float inputs to leave out, beside an operator's own.
-        rtol: the error allowed in an element, relative to its size plus the typical size. By
-            default, each element's bound is what a correct kernel would lose on these inputs, or
-            where that cannot be traced, this tolerance follows the dtype.
+        rtol: let an element be off by this share of its size plus the typical size. By default,
+            it may lose what a correct kernel would on these inputs.
         seed: decides dy, the seeded inputs and every other draw.
         intermediates: what `backward` holds in 16 bits: some of "operands", "steps", "products"
             and "sums", or "none" or "all". The default is the first two.
@@ -82,15 +81,10 @@ def check_gradients(
     """
     if layout not in ("origin", "device"):
         raise unknown("layout", layout, ["origin", "device"])
-    rtol = None if rtol is None else as_tolerance("rtol", rtol)
-    require(rtol != 0, "rtol must be above 0")
-    demands = Demands(rtol, as_intermediates(intermediates), as_standard(standard))
+    demands = Demands.of(rtol, None, intermediates, standard)
+    require(demands.rtol != 0, "rtol must be above 0")
     require(
-        rtol is None or demands == Demands(rtol),
-        "rtol sets the bound itself, so leave out intermediates and standard",
-    )
-    require(
-        backward is not None or demands == Demands(rtol),
+        backward is not None or not demands.needs_kernel,
         "intermediates and standard are for your own kernel; give it as backward=",
     )
     seed = as_integer("seed", seed, 0)
@@ -111,7 +105,9 @@ def check_gradients(
                 backward is None and not no_gradient,
                 "backward= and no_gradient= are for one operator or function, not for a model",
             )
-            return _report(f"model: {subject.numerics}", [*check_model(subject, inputs, rng, rtol)])
+            return _report(
+                f"model: {subject.numerics}", [*check_model(subject, inputs, rng, demands)]
+            )
         given: Any = inputs if isinstance(inputs, list | tuple | Mapping) else [inputs]
         numerics = numerics or REFERENCE
         if isinstance(subject, Op):

@@ -8,7 +8,6 @@ import numpy as np
 from npu_emu.checks.distances import magnitude, usual
 from npu_emu.checks.gradients.probe import Probe
 from npu_emu.checks.gradients.problem import Gradient
-from npu_emu.checks.gradients.tolerance import Tolerance
 from npu_emu.checks.judging import Expectation
 from npu_emu.errors import require
 
@@ -22,9 +21,8 @@ def is_confirmed(probe: Probe, exact: np.ndarray) -> bool:
     """Whether JAX's float64 gradient, which a custom rule may get wrong, is the true one."""
     if not np.isfinite(exact).all():
         return False
-    gradient, tolerance = Gradient(exact, exact.dtype, True), Tolerance(0, 0)
-    extra = _AGREEMENT * (magnitude(exact).ravel() + usual(exact))
-    strict = replace(probe, gradient=gradient, tolerance=tolerance, jitter=0, extra=extra)
+    allowances = _AGREEMENT * (magnitude(exact).ravel() + usual(exact))
+    strict = replace(probe, gradient=Gradient(exact, exact.dtype, True), allowances=allowances)
     parts = np.array_split(np.flatnonzero(strict.live), _PROJECTIONS)
     readings = (strict.random(part) for part in parts if len(part))
     return all(r.error <= r.allowed and r.bend <= _KINK_SHOWS * r.allowed for r in readings)

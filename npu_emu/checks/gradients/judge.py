@@ -17,25 +17,19 @@ from npu_emu.checks.gradients.probe import Probe
 from npu_emu.checks.gradients.problem import Arrays, Gradient, Problem
 from npu_emu.checks.gradients.report import Fault, InputResult
 from npu_emu.checks.gradients.search import Effort, Search
-from npu_emu.checks.gradients.tolerance import Tolerance
-from npu_emu.checks.judging import Expectation, Intermediates, judge_result
-from npu_emu.checks.judging.expectation import DEVIATIONS
+from npu_emu.checks.judging import Demands, Expectation, judge_result
+from npu_emu.checks.judging.demands import GRADIENT_RTOL
+from npu_emu.checks.judging.expectation import DEVIATIONS, fixed_tolerance
+from npu_emu.checks.judging.rules import BIAS
 from npu_emu.checks.metrics import distance
 from npu_emu.checks.samples import draw_cotangent
+from npu_emu.errors import require
 from npu_emu.layout import Tensor
 from npu_emu.layout.padding import device_index
 from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_float
 
 _LOSS_SCALES = (1, 2**-5, 2**-10)
-_ODD_SCALE = 0.7
-
-
-class Demands(NamedTuple):
-    """The arguments of `check_gradients` that say how close a gradient must be."""
-
-    rtol: float | None = None
-    intermediates: Intermediates | None = None
-    standard: str | None = None
+_EIGHT_BIT_RTOL = 0.5
 
 
 class Findings(NamedTuple):
@@ -44,24 +38,38 @@ class Findings(NamedTuple):
     notes: list[str]
 
 
-def judge(problem: Problem, effort: Effort, rng: Generator, demands: Demands) -> Findings:
+def judge(
+    problem: Problem,
+    effort: Effort,
+    rng: Generator,
+    demands: Demands,
+    usual_rtol: float | None = None,
+) -> Findings:
+    """Judge each input's gradient. `usual_rtol` stands in for the default of the dtype."""
     base = problem.forward(problem.point)
     dtype = _working_dtype(problem, base)
     kinked = [~np.isfinite(y) for y in base]
     if not problem.linear:
         kinked = find_kinks(problem, base, dtype, rng, closely=effort.hunts)
     dy, gradients = _backward_in_range(problem, base, kinked, dtype, rng)
-    jitters, examiner = _jitters(problem, dy, gradients), _Examiner(problem, dy, effort, demands)
+    examiner = _Examiner(problem, dy, effort, demands)
 
     results, notes = dict(_without_gradient(problem)), []
     set_aside = sum(int(mask.sum()) for mask in kinked)
     for at, (position, gradient) in enumerate(zip(problem.positions, gradients)):
         coarsest = max(dtype, gradient.dtype, key=epsilon)
-        tolerance = Tolerance.of(coarsest, demands.rtol)
-        probe = Probe(problem, at, base, dy, gradient, jitters[at], tolerance, rng)
+        rtol = demands.rtol or usual_rtol or GRADIENT_RTOL.get(coarsest, _EIGHT_BIT_RTOL)
+        underflow = 4 * float(ml_dtypes.finfo(gradient.dtype).smallest_subnormal)
+        allowances, bias = fixed_tolerance(gradient.values.ravel(), rtol) + underflow, rtol
+        if not demands.is_fixed:
+            allowances += rtol * _cancelling_terms(problem.point[at], base, dy)
+            bias = rtol / 2 if usual_rtol else BIAS.get(coarsest, rtol / 2)
+        probe = Probe(problem, at, base, dy, gradient, allowances, bias, rng)
         name = problem.names[position]
         blank = InputResult("", name, str(problem.descs[at]), "ok")
-        found = examiner.densely(probe, blank) or examiner.by_search(probe, blank, coarsest)
+        found = examiner.densely(probe, blank)
+        noise = None if demands.is_fixed or usual_rtol else epsilon(coarsest) / 2
+        found = found or examiner.by_search(probe, replace(blank, rtol=rtol), noise)
         [result] = found.results
         if result.status == "ok" and not any(part.any() for part in dy):
             result = replace(result, status="undecided")
@@ -101,31 +109,36 @@ class _Examiner:
             result = replace(result, status="wrong", fault=fault)
         return Findings([result], 0, list(found.notes))
 
-    def by_search(self, probe: Probe, blank: InputResult, dtype: np.dtype) -> Findings:
+    def by_search(self, probe: Probe, result: InputResult, roundoff: float | None) -> Findings:
+        """With a `roundoff`, no element's allowance is less than the noise that it causes."""
         is_large = self.effort.hunts and probe.x.size > self.effort.elements
         hint = self._hints[probe.at] if is_large and self._hints else None
-        search, notes = Search(probe, self.effort, hint), []
-        if search.wrong and self.demands.rtol is None:
-            # The fixed tolerance may be too tight for this formula on these inputs.
-            if self._expectations:
-                extra = DEVIATIONS * self._expectations[probe.at].noise.ravel() - probe.allowances
-            else:
-                extra = DEVIATIONS * probe.sensitivity(epsilon(dtype) / 2) - probe.allowances
-            if (extra > 0).any():
-                probe = replace(probe, extra=extra.clip(0))
+        search = Search(probe, self.effort, hint)
+        if search.wrong and roundoff:  # The noise costs further runs, so it waits for a need.
+            measured = self._expectations and self._expectations[probe.at]
+            noise = measured.noise.ravel() if measured else probe.sensitivity(roundoff)
+            if (DEVIATIONS * noise > probe.allowances).any():
+                probe = replace(probe, allowances=np.maximum(probe.allowances, DEVIATIONS * noise))
                 search = Search(probe, self.effort, hint)
-        if self.demands.intermediates is not None and not self._expectations:
-            notes.append("The formula's steps cannot be followed, so intermediates= is not used.")
-        result = replace(blank, rtol=probe.tolerance.rtol)
+        require(
+            self.demands.intermediates is None or self._expectations,
+            "the steps of the forward cannot be followed, so leave out intermediates",
+        )
         if search.wrong:
-            return Findings([replace(result, status="wrong", fault=_fault(search))], 0, notes)
+            return Findings([replace(result, status="wrong", fault=_fault(search))], 0, [])
         result = result if probe.live.any() else replace(result, status="undecided")
-        return Findings([result], int((~probe.live).sum()), notes)
+        return Findings([result], int((~probe.live).sum()), [])
 
     def _for_own_rules(self, probe: Probe) -> Expectation | None:
-        if not self.problem.backward or self.demands.rtol is not None or not self._expectations:
+        if not (self.problem.backward and self._hints):
             return None
-        expectation = self._expectations[probe.at]
+        if self.demands.is_fixed:
+            desc = self.problem.descs[probe.at]
+            expectation = self.demands.fixed(desc, self._hints[probe.at], 0)
+        elif self._expectations:
+            expectation = self._expectations[probe.at]
+        else:
+            return None
         if not (probe.x.size and probe.live.all()) or has_excused_extremes(
             probe, expectation.exact
         ):
@@ -187,11 +200,11 @@ def _backward_in_range(
     return attempts[0]
 
 
-def _jitters(problem: Problem, dy: Arrays, gradients: list[Gradient]) -> list[float]:
-    """A backward is linear in dy, so whatever else changes with its scale is rounding."""
-    scaled = problem.gradients([part * _ODD_SCALE for part in dy])
-    changes = (other.values / _ODD_SCALE - own.values for own, other in zip(gradients, scaled))
-    return [float(np.abs(change[np.isfinite(change)]).max(initial=0)) for change in changes]
+def _cancelling_terms(x: np.ndarray, base: Arrays, dy: Arrays) -> float:
+    """The size of the terms that may cancel in the gradient of `x`, as in a saturated softmax."""
+    shares = (np.linalg.norm(part) / np.sqrt(max(x.size, 1)) for part in dy)
+    gains = (min(typical(y) / (typical(x) or 1), 1) for y in base)
+    return float(sum(share * gain for share, gain in zip(shares, gains)) / 4)
 
 
 def _without_gradient(problem: Problem) -> Iterator[tuple[int, InputResult]]:

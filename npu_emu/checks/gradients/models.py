@@ -11,9 +11,10 @@ from jax import Array
 from numpy.random import Generator
 
 from npu_emu.checks.distances import typical
-from npu_emu.checks.gradients.judge import Demands, Findings, judge
+from npu_emu.checks.gradients.judge import Findings, judge
 from npu_emu.checks.gradients.problem import Problem
 from npu_emu.checks.gradients.search import QUICK
+from npu_emu.checks.judging import Demands, OpCall
 from npu_emu.checks.samples import operand_names, takes_gradient
 from npu_emu.graph import Graph, Node
 from npu_emu.graph.walk import bind_arrays, run_graph
@@ -32,9 +33,7 @@ from npu_emu.runtime.executor import Executor
 _END_TO_END_RTOL = 1e-3
 
 
-def check_model(
-    model: Model, inputs: Any, rng: Generator, rtol: float | None
-) -> Iterator[Findings]:
+def check_model(model: Model, inputs: Any, rng: Generator, demands: Demands) -> Iterator[Findings]:
     graph, numerics, feeds = (
         model.compiler.lower(inputs),
         model.numerics,
@@ -49,11 +48,11 @@ def check_model(
             seen |= {value.name: tensor for value, tensor in zip(node.results, results)}
             yield Findings([], 0, [f"{node.op_type} {node.name!r} is held constant, not checked."])
         elif _is_differentiable(node) and not (node.op.converts or node.is_weight):
-            findings = _check_node(node.op, node, sources, numerics, rng, rtol)
+            findings = _check_node(node.op, node, sources, numerics, rng, demands)
             yield findings._replace(results=[replace(r, node=node.name) for r in findings.results])
     everything = {**feeds, **model.params} | feeds  # A given input wins over its default.
     variables = {name: x for name, x in everything.items() if is_float(x.dtype)}
-    yield _check_whole(graph, numerics, env, variables, seen, rng, rtol)
+    yield _check_whole(graph, numerics, env, variables, seen, rng, demands)
 
 
 def _is_differentiable(node: Node) -> bool:
@@ -72,16 +71,16 @@ def _held_inputs(node: Node) -> dict[int, Any]:
 
 def _run(op: Op, node: Node, numerics: Numerics, *inputs: Tensor | None) -> tuple[Tensor, ...]:
     """The node's kernel; if an input has been widened, so are the results."""
-    wide = any(x and x.desc.dtype == FLOAT64 for x in inputs)
-    if wide and isinstance(op, Cast) and is_float(op.dst_type):
+    is_wide = any(x and x.desc.dtype == FLOAT64 for x in inputs)
+    if is_wide and isinstance(op, Cast) and is_float(op.dst_type):
         op = Cast(FLOAT64)
-    dtypes = tuple(FLOAT64 if wide and is_float(d.dtype) else d.dtype for d in node.outputs)
+    call = OpCall(op, numerics, tuple(desc.dtype for desc in node.outputs))
     # In a model the producer clears the padding, and with it any gradient there.
-    return op.run(tuple(x and fill_padding(x) for x in inputs), dtypes, numerics)
+    return call(*(x and fill_padding(x) for x in inputs))
 
 
 def _check_node(
-    op: Op, node: Node, inputs: Tensors, numerics: Numerics, rng: Generator, rtol: float | None
+    op: Op, node: Node, inputs: Tensors, numerics: Numerics, rng: Generator, demands: Demands
 ) -> Findings:
     problem = Problem(
         partial(_run, op, node, numerics),
@@ -91,7 +90,7 @@ def _check_node(
         linear=op.linear,
         on_chip=not numerics.is_reference,
     )
-    return judge(problem, QUICK, rng, Demands(rtol))
+    return judge(problem, QUICK, rng, demands)
 
 
 def _check_whole(
@@ -101,7 +100,7 @@ def _check_whole(
     variables: Mapping[str, Any],
     seen: Mapping[str, Tensor],
     rng: Generator,
-    rtol: float | None,
+    demands: Demands,
 ) -> Findings:
     """All float inputs and weights form one vector, in which each has a typical size of 1."""
     wide = {name: np.asarray(x, np.float64) for name, x in variables.items()}
@@ -132,7 +131,7 @@ def _check_whole(
 
     vector = as_tensor(np.concatenate([x.ravel() / scales[name] for name, x in wide.items()]))
     problem = Problem(outputs, [vector], ["inputs and weights"], [0])
-    findings = judge(problem, QUICK, rng, Demands(rtol or _END_TO_END_RTOL))
+    findings = judge(problem, QUICK, rng, demands, _END_TO_END_RTOL)
     result = replace(findings.results[0], node="end to end")
     if fault := result.fault:
         at = int(np.searchsorted(ends, fault.index[0], side="right"))

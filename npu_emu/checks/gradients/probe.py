@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
 from npu_emu.checks.distances import typical
 from npu_emu.checks.gradients.kinks import random_signs, step_for
 from npu_emu.checks.gradients.problem import Arrays, Gradient, Problem
-from npu_emu.checks.gradients.tolerance import Tolerance
 
 _FLOAT64_NOISE = 1e-15
 
@@ -55,8 +53,8 @@ class Probe:
     Attributes:
         base: the outputs at the point.
         dy: the cotangents, which are zero at the outputs that are set aside.
-        jitter: the most that the kernel's own rounding moves an element when dy is scaled.
-        extra: what each element may be off by, beyond the tolerance.
+        allowances: what each element may be off by.
+        bias: the common factor, less 1, by which all of them may be off together.
         live: the elements that are not set aside.
         readings: all that were taken.
     """
@@ -66,10 +64,9 @@ class Probe:
     base: Arrays
     dy: Arrays
     gradient: Gradient
-    jitter: float
-    tolerance: Tolerance
+    allowances: np.ndarray
+    bias: float
     rng: Generator
-    extra: np.ndarray | float = 0.0
     readings: list[Reading] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
@@ -77,10 +74,6 @@ class Probe:
         self.claims = self.gradient.values.ravel()
         self.live = np.isfinite(self.x)
         self._step = step_for(self.x)
-        sizes = np.abs(np.nan_to_num(self.claims, posinf=0, neginf=0)) + typical(self.claims)
-        underflow = float(ml_dtypes.finfo(self.gradient.dtype).smallest_subnormal)
-        self.allowances = self.tolerance.rtol * sizes + self._cancellation() + 4 * underflow
-        self.allowances += self.extra
 
     def element(self, index: int) -> Reading:
         return self._record(self._along(np.array([index]), np.ones(1)))
@@ -95,7 +88,7 @@ class Probe:
         weights = np.clip(claims / (typical(claims) or 1), -1, 1)
         reading = self._along(indices, weights * np.abs(random_signs(indices.shape, self.rng)))
         # An allowance is for the worst of many elements; their sum strays far less.
-        allowed = reading.allowed / 3 + self.tolerance.bias * abs(reading.claimed)
+        allowed = reading.allowed / 3 + self.bias * abs(reading.claimed)
         return self._record(reading._replace(allowed=allowed))
 
     def adjoint(self, indices: np.ndarray) -> Reading:
@@ -158,15 +151,3 @@ class Probe:
     def _record(self, reading: Reading) -> Reading:
         self.readings.append(reading)
         return reading
-
-    def _cancellation(self) -> float:
-        """The error that is left where the terms of a sum cancel, as in a saturated softmax.
-
-        The sizes of the outputs suggest how large those terms are. A kernel that jitters gets
-        more room, but never more than terms as large as dy would need.
-        """
-        shares = [np.linalg.norm(dy) / np.sqrt(max(self.x.size, 1)) for dy in self.dy]
-        gains = (min(typical(y) / (typical(self.x) or 1), 1) for y in self.base)
-        guess = sum(share * gain for share, gain in zip(shares, gains)) / 4
-        rtol = self.tolerance.rtol
-        return float(max(rtol * guess, min(4 * self.jitter, rtol * sum(shares) / 2)))

@@ -61,9 +61,12 @@ class Expectation:
     variants: Callable[[], Sequence[Variant]] = tuple
 
     @classmethod
-    def within(cls, desc: TensorDesc, expected: np.ndarray, allowed: np.ndarray) -> Self:
-        """For a fixed tolerance."""
-        return cls(desc, expected, None, np.zeros(expected.shape), allowed)
+    def within(
+        cls, desc: TensorDesc, expected: np.ndarray, allowed: np.ndarray | float = 0
+    ) -> Self:
+        """For a fixed tolerance. Integers keep their dtype, since float64 cannot tell all apart."""
+        zeros = np.zeros(expected.shape)
+        return cls(desc, expected, None, zeros, zeros + allowed)
 
     @cached_property
     def allowed(self) -> np.ndarray:
@@ -72,7 +75,7 @@ class Expectation:
     @property
     def is_vague(self) -> bool:
         """Whether rounding alone swamps most of the result, so that a pass says little."""
-        sizes = magnitude(self.exact)
+        sizes = magnitude(self.exact.real)
         swamped = (self.noise > _MOST_NOISE * np.maximum(sizes, typical(sizes)))[sizes > 0]
         return bool(swamped.size and swamped.mean() > 0.5)
 

@@ -1,6 +1,6 @@
 """Measures what a right kernel loses, by running a formula many times with other roundings."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any
@@ -10,19 +10,16 @@ import ml_dtypes
 import numpy as np
 
 from npu_emu.checks.distances import epsilon, magnitude, row_sizes, spacing, typical, usual
+from npu_emu.checks.judging.demands import KINDS, Intermediates
 from npu_emu.checks.judging.expectation import Expectation, Variant, sample_of
-from npu_emu.checks.judging.intermediates import DEFAULT, FOR_STATISTICS, KINDS, Intermediates
 from npu_emu.checks.judging.nudging import Change, Opaque, changed_run
 from npu_emu.checks.judging.patterns import MISSING_ADDEND, MISSING_SUM, SHIFTED_MASKS
-from npu_emu.checks.judging.rules import BIAS, FLOAT_RTOL
+from npu_emu.checks.judging.rules import BIAS
 from npu_emu.checks.samples import host_tensor
 from npu_emu.errors import NpuEmuError
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor, to_numpy
-from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
-from npu_emu.ops import Op
-from npu_emu.ops.core.operands import used_outputs
 
 Arrays = list[np.ndarray]
 
@@ -30,18 +27,13 @@ _RUNS = 16
 _FLOAT32_GAIN = 2.0**-21
 """A float32 step may lose a few units in the last place, as a device's exp does."""
 _HF32_SHOWS = 2e-5
+_FLOAT32_SLACK, _FLOAT32_SLACK_IF_INDIRECT = 2e-5, 1e-4
+"""In float32, other formulas lose more than rounding does; the more so in a gradient, or where
+coordinates are rounded."""
+_DEFAULT = frozenset({"operands", "steps"})
+_FOR_STATISTICS = frozenset({"operands"})
+"""A kernel that writes a float32 output beside 16-bit ones has computed it in float32."""
 _MOST_TERMS, _MOST_TERMS_IF_LARGE, _LARGE = 32, 4, 1 << 17
-
-
-@dataclass(frozen=True)
-class OpCall:
-    """An operator as a function of Tensors. Equal ones share compiled code."""
-
-    op: Op
-    numerics: Numerics
-
-    def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        return used_outputs(self.op(*tensors, numerics=self.numerics))
 
 
 class Formula:
@@ -117,22 +109,20 @@ class Case:
             exact, emulated = self.exact, self._run()
         except (Opaque, NpuEmuError, TypeError, ValueError):  # JAX refuses to bind some primitives.
             return None
-        noises, variants = cache(self._noises), cache(lambda: list(self._variants()))
-
-        def variants_of(at: int) -> list[Variant]:
-            return [Variant(fault, results[at]) for fault, results in variants()]
-
-        found = []
+        noises, found = cache(self._noises), []
         for at, desc in enumerate(self.descs):
             kinds, reference = self._kinds(desc), self._reference(desc, exact[at], emulated[at])
             expectation = self._bounded(reference, noises(kinds)[at], kinds)
-            found.append(replace(expectation, variants=partial(variants_of, at)))
+            found.append(replace(expectation, variants=partial(self._variants_of, at)))
         return found
 
-    def references(self) -> list[Expectation]:
-        """The exact and the emulated results alone, with no error allowed."""
+    def references(self, slacks: Arrays | None = None) -> list[Expectation]:
+        """The exact and the emulated results, with no error allowed but a plain sum's `slacks`."""
         emulated = self._plain_run(self.variables, self.dy)
-        return list(map(self._reference, self.descs, self.exact, emulated))
+        found = list(map(self._reference, self.descs, self.exact, emulated))
+        for at, slack in enumerate(slacks or ()):
+            found[at] = replace(found[at], slack=slack, variants=partial(self._variants_of, at))
+        return found
 
     def _plain_run(self, variables: list[Tensor], dy: list[Tensor] | None) -> Arrays:
         if dy is None:
@@ -158,7 +148,7 @@ class Case:
     def _kinds(self, desc: TensorDesc) -> Intermediates:
         if self.intermediates is not None:
             return self.intermediates
-        return FOR_STATISTICS if self.dy is None and desc.dtype.itemsize > 2 else DEFAULT
+        return _FOR_STATISTICS if self.dy is None and desc.dtype.itemsize > 2 else _DEFAULT
 
     def _bounded(
         self, reference: Expectation, noise: np.ndarray, kinds: Intermediates
@@ -171,7 +161,11 @@ class Case:
         floor = roundoff * (size / (2.5 if "steps" in kinds else 16) + (rms + usual(exact)) / 1024)
         floor += float(ml_dtypes.finfo(dtype).smallest_subnormal) * ("steps" in kinds)
         noise = np.maximum(noise, np.maximum(spacing(exact, desc.dtype) / 12**0.5, floor))
-        slack = FLOAT_RTOL.get(dtype, 0) * (magnitude(exact) + usual(exact))
+        is_indirect = self.dy or any(
+            isinstance(x, Tensor) and is_float(x.desc.dtype) for x in self.held
+        )
+        share = _FLOAT32_SLACK_IF_INDIRECT if is_indirect else _FLOAT32_SLACK
+        slack = share * (dtype.itemsize >= 4) * (magnitude(exact) + usual(exact))
         bias = BIAS.get(FLOAT16 if reference.hf32 else dtype, 2 * roundoff)
         return replace(reference, noise=noise, slack=slack, bias=bias)
 
@@ -187,18 +181,23 @@ class Case:
         variances = ((q - s * s / _RUNS) / (_RUNS - 1) for s, q in zip(sums, squares))
         return [np.sqrt(np.nan_to_num(variance, posinf=0).clip(0)) for variance in variances]
 
-    def _variants(self) -> Iterator[tuple[str, Arrays]]:
-        outcome = self.formula.changed(self.variables, self.held, self.dy, self._change())
+    def _variants_of(self, at: int) -> list[Variant]:
+        return [Variant(fault, results[at]) for fault, results in self._variants]
+
+    @cached_property
+    def _variants(self) -> list[tuple[str, Arrays]]:
+        try:
+            outcome = self.formula.changed(self.variables, self.held, self.dy, self._change())
+        except Opaque:
+            return []
         is_sum = np.asarray(outcome.term_is_sum)
         is_large = max(desc.size for desc in self.descs) > _LARGE
         terms = np.argsort(~is_sum, kind="stable")[
             : _MOST_TERMS_IF_LARGE if is_large else _MOST_TERMS
         ]
-        for term in terms:
-            fault = MISSING_SUM if is_sum[term] else MISSING_ADDEND
-            yield fault, list(map(sample_of, self._run(dropped=term)))
-        for shift, fault in SHIFTED_MASKS.items() if outcome.has_mask else ():
-            yield fault, list(map(sample_of, self._run(shift=shift)))
+        faults = [(MISSING_SUM if is_sum[n] else MISSING_ADDEND, {"dropped": n}) for n in terms]
+        faults += [(name, {"shift": by}) for by, name in SHIFTED_MASKS.items() if outcome.has_mask]
+        return [(fault, list(map(sample_of, self._run(**how)))) for fault, how in faults]
 
     def _run(self, kinds: Intermediates | None = None, key: int = 0, **faults: Any) -> Arrays:
         change = self._change(kinds, key, **faults)

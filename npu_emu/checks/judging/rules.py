@@ -13,9 +13,6 @@ from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 BIAS = {BFLOAT16: 5e-3, FLOAT16: 2e-3, FLOAT32: 5e-5, FLOAT64: 5e-7}
 """The common factor, less 1, that rounded constants may put on a result."""
 
-FLOAT_RTOL = {FLOAT32: 1e-4, FLOAT64: 1e-6}
-"""In these dtypes, other formulas and a device's functions lose more than rounding does."""
-
 
 @dataclass(frozen=True)
 class Rule:
@@ -84,7 +81,8 @@ def by_own_rules(actual: np.ndarray, expectation: Expectation) -> Judgement:
 def _against(actual: np.ndarray, centre: np.ndarray, expectation: Expectation) -> Judgement:
     ratios, noise = expectation.ratios(actual, centre), expectation.noise
     rules = [Rule.at_most("the largest error over its bound", ratios.max(initial=0), 1)]
-    counts = np.isfinite(actual - centre) & (noise > 0) & ((actual != 0) | (centre != 0))
+    counts = np.isfinite(actual) & np.isfinite(centre) & (noise > 0)
+    counts &= (actual != 0) | (centre != 0)
     if counts.any():
         errors, noise, slack = ((actual - centre)[counts], noise[counts], expectation.slack[counts])
         # The elements of a row share the errors of its statistics, so rows count, too.

@@ -15,10 +15,11 @@ _VAGUE = "Rounding swamps most of it on these inputs, so only a gross fault woul
 def judge_result(
     actual: np.ndarray, expectation: Expectation, standard: str | None = None, noun: str = "result"
 ) -> Judgement:
-    """`actual` is a float64 origin array. With a `standard`, that alone decides."""
+    """`actual` is an origin array, in float64 if it holds floats. A `standard` alone decides."""
     own = by_own_rules(actual, expectation)
     if not own.ok:
-        own = replace(own, cause=diagnose(actual, own.expected, expectation, noun))
+        got, true = (x.real.astype(np.float64) for x in (actual, own.expected))
+        own = replace(own, cause=diagnose(got, true, expectation, noun))
     if standard is None:
         return replace(own, notes=[_VAGUE] if own.ok and expectation.is_vague else [])
     found = by_standard(standard, actual, expectation)

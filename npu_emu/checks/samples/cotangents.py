@@ -30,8 +30,9 @@ def draw_cotangent(y: np.ndarray, inputs: Sequence[np.ndarray], rng: Generator) 
 
 
 def saved_statistics(op: Op, inputs: Descs) -> list[int]:
-    """The float32 outputs, such as rstd, whose dy a device's backward kernel has no input for."""
-    if len(op.fp32_outputs) == len(op.infer(*inputs).outputs):
+    """The outputs, such as a mean or rstd, that a device's backward reads but takes no dy for."""
+    if len(op.fp32_outputs) == len(outputs := op.infer(*inputs).outputs):
         return []
     read = {name for link in op.backward(*inputs) for name in link.reads}
-    return [at for at in op.fp32_outputs if f"dy{at}" not in read]
+    saved = (at for at in range(len(outputs)) if at in op.fp32_outputs or f"y{at}" in read)
+    return [at for at in saved if f"dy{at}" not in read]

@@ -1,30 +1,28 @@
-"""How far a tiled result may lie from the whole one. docs/tiling.md states these bounds."""
+"""How far a tiled result may lie from the whole one. docs/judging.md states these bounds."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from npu_emu.checks.distances import as_wide, gap, spacing, typical
+from npu_emu.checks.distances import as_wide, epsilon, magnitude, spacing
+from npu_emu.checks.judging import Demands, Expectation, Intermediates, OpCall
+from npu_emu.checks.judging.demands import OUTPUT_RTOL
 from npu_emu.graph import Region
 from npu_emu.layout import Tensor
-from npu_emu.layout.padding import fill_padding
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import FLOAT32, FLOAT64, is_float, widened_dtype
+from npu_emu.layout.tensor import to_numpy
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.operands import Tensors
-from npu_emu.ops.cube.conv import ForwardConvolution
-from npu_emu.ops.cube.matmul import MatrixProduct
 from npu_emu.slicing import AxisType
-from npu_emu.tiling.schedule.axes import SUMS, axes_of
+from npu_emu.tiling.schedule.axes import axes_of
 from npu_emu.tiling.schedule.bound_op import BoundOp
 
 _SELECTING_CUTS = (AxisType.REDUCEMAX, AxisType.REDUCEMIN)
-_FEWEST_TERMS = 64
-_CURVED = 1e-3
-_NUDGE = 2.0**-12
 _HF32_ROUNDOFF = 2.0**-12
 _LEAST_DRIFT = 2.0**-19
 
@@ -41,13 +39,13 @@ def is_exact(bound: BoundOp) -> bool:
     return all(map(exact, bound.members))
 
 
-def distance(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """`gap`, but infinity lies one step past the largest value, as a sum may round either way."""
-    if not is_float(expected.dtype):
-        return gap(actual, expected)
-    beyond = min(2.0 ** min(jnp.finfo(expected.dtype).maxexp, 1023), np.finfo(float).max)
-    wide = map(as_wide, (actual, expected))
-    return gap(*(np.where(np.isinf(x), np.sign(x) * beyond, x) for x in wide))
+def finite(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """With infinity one step past the largest value, since a sum may round either way."""
+    wide = as_wide(values)
+    if not is_float(dtype):
+        return wide
+    beyond = 2.0 ** min(jnp.finfo(dtype).maxexp, 1023)
+    return np.where(np.isinf(wide), np.sign(wide) * beyond, wide)
 
 
 def drift(
@@ -56,112 +54,77 @@ def drift(
     """What one-step differences may grow to through `nodes` nodes: 2 sqrt(nodes) u max|y|."""
     if not is_float(expected.dtype):
         return 0.0
-    roundoffs = [float(jnp.finfo(dtype).eps) / 2 for dtype in dtypes if is_float(dtype)]
+    roundoffs = [epsilon(dtype) / 2 for dtype in dtypes if is_float(dtype)]
     if numerics.hf32_conv or numerics.hf32_matmul:
         roundoffs.append(_HF32_ROUNDOFF)
-    values = np.abs(as_wide(expected))
-    largest = values[np.isfinite(values)].max(initial=0)
-    return 2 * math.sqrt(nodes) * max(*roundoffs, _LEAST_DRIFT) * float(largest)
+    largest = float(magnitude(expected).max(initial=0))
+    return 2 * math.sqrt(nodes) * max(*roundoffs, _LEAST_DRIFT) * largest
 
 
 @dataclass(frozen=True, eq=False)
-class Tolerance:
-    """For one node on given inputs: one step of the output's dtype, plus 16 sqrt(n) u S.
+class NodeBounds:
+    """The bound of each output of a node. It follows from the node, and never from the outcome.
 
-    u is the accumulator's roundoff and n the number of terms. S, the size of what is added up,
-    is the operator's result on the inputs' magnitudes if it is a sum of products. For any other
-    it is how far the result moves when the inputs are nudged, over the size of the nudge.
+    Attributes:
+        whole: the outputs of the untiled run.
+        is_users: whether the tiles come from a user's kernel, and not from npu_emu's own.
     """
 
     bound: BoundOp
     inputs: Tensors
+    whole: Sequence[Tensor]
     numerics: Numerics
+    demands: Demands
+    is_users: bool
 
-    @cached_property
-    def sums(self) -> bool:
-        """Whether it is a sum of products. A cube operator may also be attention, or a cell."""
-        op = self.bound.op
-        if is_exact(self.bound) or self.is_plain_sum:
-            return not is_exact(self.bound)
-        return op.unit == "cube" and (isinstance(op, Region) or self._is_linear_in_each_input())
+    def standard(self, output: int) -> str | None:
+        """The standards do not cover integers and copied data, which must be equal."""
+        is_covered = is_float(self.whole[output].desc.dtype) and not is_exact(self.bound)
+        return self.demands.standard if is_covered and self.is_users else None
+
+    def of(self, output: int) -> tuple[str, Expectation]:
+        """The kind of bound, in words, and the expectation."""
+        desc, whole = self.whole[output].desc, as_wide(to_numpy(self.whole[output]))
+        if not is_float(desc.dtype):
+            return "exact", Expectation.within(desc, whole)
+        usual = 0 if is_exact(self.bound) else OUTPUT_RTOL.get(desc.dtype, epsilon(desc.dtype))
+        if usual and not self.demands.is_fixed:
+            if isinstance(self.bound.op, Region):
+                dtypes = [member.outputs[0].dtype for member in self.bound.members]
+                allowed = spacing(whole, desc.dtype) + drift(
+                    whole, dtypes, len(dtypes), self.numerics
+                )
+                return f"drift over {len(dtypes)} nodes", Expectation.within(desc, whole, allowed)
+            if self._measured:
+                at = sum(is_float(y.desc.dtype) for y in self.whole[:output])
+                kind, expectations = self._measured
+                return kind, replace(expectations[at], emulated=whole)
+        rtol, atol = self.demands.tolerances(whole, usual)
+        kind = f"rtol {rtol:.3g}, atol {atol:.3g}" if rtol or atol else "exact"
+        return kind, self.demands.fixed(desc, whole, usual)
 
     @property
-    def is_plain_sum(self) -> bool:
-        """Whether it is known to have no intermediate but its accumulator."""
-        op = self.bound.op
-        return op.linear or isinstance(op, ForwardConvolution | MatrixProduct)
-
-    @property
-    def rule(self) -> str:
-        if is_exact(self.bound):
-            return "exact"
-        if isinstance(self.bound.op, Region):
-            return f"drift over {len(self.bound.members)} nodes"
-        return f"sum, n = {self.terms:,}" if self.sums else "rounding"
-
-    def at(self, output: int, expected: np.ndarray) -> np.ndarray:
-        op = self.bound.op
-        if is_exact(self.bound) or not is_float(expected.dtype):
-            return np.zeros(expected.shape)
-        if isinstance(op, Region):
-            dtypes = [member.outputs[0].dtype for member in self.bound.members]
-            return spacing(expected) + drift(expected, dtypes, len(dtypes), self.numerics)
-        roundoff = np.finfo(FLOAT64 if expected.dtype == FLOAT64 else FLOAT32).eps / 2
-        size = np.nan_to_num(np.abs(as_wide(expected)) + self._sizes[output], posinf=0)
-        return spacing(expected) + 16 * float(roundoff) * math.sqrt(self.terms) * size
+    def _intermediates(self) -> Intermediates | None:
+        """Our own tiles round only where the operator says, and partial sums meet in float32."""
+        stated = self.demands.intermediates
+        if self.is_users and (stated is not None or not self.bound.op.linear):
+            return stated
+        return frozenset()
 
     @cached_property
-    def terms(self) -> int:
-        """The most elements that one result adds up, as far as shapes and a run on ones tell."""
-        bound = self.bound
-        counts = [math.prod(a.extent for a in axes_of(bound) if a.reduction in SUMS)]
-        counts += [math.prod(getattr(bound.op, "ksize", ()))]
-        if self.sums:
-            counts += [np.nan_to_num(y, posinf=0).max(initial=0) for y in self._run(np.ones_like)]
-        return round(max(*counts, _FEWEST_TERMS))
-
-    @cached_property
-    def _sizes(self) -> list[np.ndarray]:
-        sizes = [np.zeros(desc.shape) for desc in self.bound.outputs]
-        if self.sums:
-            sizes = list(map(np.abs, self._run(np.abs)))
-        if self.sums and self.bound.op.unit == "cube":
-            return sizes
-        rng, still = np.random.default_rng(0), self._run(lambda x: x)
-        for _ in range(3):
-            moved = self._run(lambda x: x * (1 + _NUDGE * rng.uniform(-1, 1, x.shape)), every=True)
-            sizes = [s + np.abs(a - b) / _NUDGE for s, a, b in zip(sizes, moved, still)]
-        return sizes
-
-    def _is_linear_in_each_input(self) -> bool:
-        """Up to a constant: then f(x) + f(-x) = 2 f(0)."""
-        still = self._run(lambda x: x)
-        for at in (at for at, x in enumerate(self.inputs) if x and is_float(x.desc.dtype)):
-            opposite, zero = (self._run(change, only=at) for change in (np.negative, np.zeros_like))
-            for a, b, c in zip(still, opposite, zero):
-                if typical(a + b - 2 * c) > _CURVED * (typical(a) + typical(b)):
-                    return False
-        return True
-
-    def _run(
-        self,
-        change: Callable[[np.ndarray], np.ndarray],
-        every: bool = False,
-        only: int | None = None,
-    ) -> Sequence[np.ndarray]:
-        """The unrounded results on changed floats. Coordinates change only if `every` is set."""
-
-        def changed(index: int, x: Tensor | None) -> Tensor | None:
-            if x is None or not is_float(x.desc.dtype):
-                return x
-            fixed = not {index, index - len(self.inputs)}.isdisjoint(self.bound.op.no_gradient)
-            if fixed and not every:
-                return x
-            dtype = x.desc.dtype if fixed else widened_dtype(x.desc.dtype)
-            data = np.asarray(x.data).astype(widened_dtype(dtype))
-            data = np.asarray(change(data) if only in (None, index) else data).astype(dtype)
-            return fill_padding(Tensor.like(x.desc, data))  # type: ignore[arg-type]
-
-        inputs = tuple(changed(*item) for item in enumerate(self.inputs))
-        dtypes = tuple(widened_dtype(desc.dtype) for desc in self.bound.outputs)
-        return [np.asarray(y.data, float) for y in self.bound.op.run(inputs, dtypes, REFERENCE)]
+    def _measured(self) -> tuple[str, list[Expectation]] | None:
+        call = OpCall(self.bound.op, self.numerics, tuple(y.desc.dtype for y in self.whole))
+        floats = [y for y in self.whole if is_float(y.desc.dtype)]
+        case = call.case(self.inputs, [y.desc for y in floats], self._intermediates)
+        if case is None:
+            return None
+        is_sum = call.is_plain_sum(self.inputs, self._intermediates)
+        slacks = call.sum_bounds(self.inputs, floats) if is_sum else None
+        if slacks and not self.is_users:  # The whole run is reference enough, and costs nothing.
+            pairs = zip(floats, slacks)
+            return "sum", [Expectation.within(y.desc, as_wide(to_numpy(y)), s) for y, s in pairs]
+        with jax.enable_x64(True):
+            if slacks:
+                return "sum", case.references(slacks)
+            found = case.expectations() or (self.demands.standard and case.references())
+        return ("formula", found) if found else None

@@ -1,23 +1,21 @@
 """`check_tiling`: node by node, and then end to end."""
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from npu_emu._jax import is_traced
-from npu_emu.checks.judging import as_intermediates, as_standard
-from npu_emu.checks.tiling.bounds import distance, drift
+from npu_emu.checks.distances import gap
+from npu_emu.checks.judging import Demands, Expectation, judge_result
+from npu_emu.checks.tiling.bounds import drift, finite
 from npu_emu.checks.tiling.kernels import Hooks
 from npu_emu.checks.tiling.nodes import Checker, NodeCheck
 from npu_emu.checks.tiling.report import OutputCheck, TilingReport
 from npu_emu.checks.tiling.sensitivity import effect_of_rounding
-from npu_emu.checks.tiling.verdicts import Demands
 from npu_emu.errors import blame, require
 from npu_emu.files.arrays import ARRAY_SUFFIXES, read_array, read_raw
 from npu_emu.graph import Node
@@ -39,6 +37,8 @@ from npu_emu.tiling.plan.request import ByAxis
 from npu_emu.tiling.plan.subject import bind
 from npu_emu.tiling.run.mesh import Devices
 
+_AMPLIFIES = "the model amplifies rounding: each node of the tiled run is within its own bound"
+
 
 def check_tiling(
     model_or_op: Model | Op,
@@ -47,13 +47,14 @@ def check_tiling(
     *,
     devices: Devices | None = None,
     plan: Plan | PathLike | None = None,
+    must_fit: bool | None = None,
     kernel: Callable[..., Any] | None = None,
     input_ranges: Callable[[Tile], Any] | None = None,
     combine: Callable[[list[Any]], Any] | None = None,
     junk: bool | float = False,
     actual: Any = None,
-    rtol: float = 0.0,
-    atol: float = 0.0,
+    rtol: float | None = None,
+    atol: float | None = None,
     numerics: Numerics | None = None,
     intermediates: str | Sequence[str] | None = None,
     standard: str | None = None,
@@ -67,6 +68,7 @@ def check_tiling(
         tiles: a count for each node, or counts by axis, as for `tiling.make_plan`.
         devices: shard over this many devices, or over a mesh, as for `tiling.make_plan`.
         plan: a `Plan` or its file, in place of the arguments that say how to cut.
+        must_fit: False judges the arithmetic alone. The default is that of `tiling.make_plan`.
         kernel: `kernel(tile, *tensors)` computes a tile from slices of the device arrays, and
             returns its device data, or None to skip it. It may be plain NumPy. Where an online
             axis is cut, it returns the tile's statistics, and `combine` merges those.
@@ -76,8 +78,8 @@ def check_tiling(
         junk: fill the inputs' padding with NaN, or with this number.
         actual: what a real kernel wrote for the one node that is cut: a .bin or .npy file, an
             array or a Tensor, or a list with one for each output.
-        rtol: a relative error that is added to each node's bound.
-        atol: an absolute error that is added to it.
+        rtol: in place of each node's own bound, let a float be off by atol + rtol |expected|.
+        atol: by default, rtol times the typical size of the expected values.
         numerics: the chip's behaviour, for an operator.
         intermediates: what `kernel` or `actual` holds in 16 bits, as for `check_gradients`.
         standard: let this acceptance standard of Huawei's, "A", "B" or "C", judge them.
@@ -94,26 +96,27 @@ def check_tiling(
         True
     """
     hooks = Hooks(kernel, input_ranges, combine, junk)
-    for tolerance in (rtol, atol):
-        valid = isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf
-        require(valid, f"rtol and atol are finite numbers from 0 up, not {tolerance!r}")
     require(actual is None or not (kernel or input_ranges or combine), "give actual or your code")
-    demands = Demands(as_intermediates(intermediates), as_standard(standard))
-    demands.require_fitting(kernel is not None or actual is not None, bool(rtol or atol))
+    demands = Demands.of(rtol, atol, intermediates, standard)
+    require(
+        kernel is not None or actual is not None or not demands.needs_kernel,
+        "intermediates and standard are for your own kernel; give it as kernel= or actual=",
+    )
     cutting |= {"tiles": tiles, "devices": devices}
     if plan is None:
-        plan = make_plan(model_or_op, inputs, numerics=numerics, **cutting)
+        plan = make_plan(model_or_op, inputs, numerics=numerics, must_fit=must_fit, **cutting)
     else:
         clashing = [name for name, value in cutting.items() if value is not None]
         require(not clashing, f"a plan says how to cut, so leave out {' and '.join(clashing)}")
         plan = _plan_for(plan, model_or_op, inputs, numerics)
+        plan = plan if must_fit is None else plan.judging_fit(must_fit)
     feeds = plan.subject.feeds(inputs)
     require(not is_traced(feeds), "a check needs values; under jax.jit or grad use plan.run")
     given = {}
     if actual is not None:
         node = plan.node().node
         given[node.name] = _read_outputs(actual, node.outputs)
-    checker = Checker(plan, hooks, float(rtol), float(atol), demands)
+    checker = Checker(plan, hooks, demands)
     with x64_scope(uses_x64(plan.graph)), np.errstate(all="ignore"):
         nodes, outputs = _walk(checker, feeds, given, follow_tiles=isinstance(model_or_op, Op))
         if isinstance(model_or_op, Op):
@@ -122,9 +125,13 @@ def check_tiling(
             tiled = _walk(checker, feeds, given, follow_tiles=True)[1]
         else:
             tiled = plan.run(inputs)
-        ends = _compare_outputs(checker, tiled, outputs)
+        ends = _compare_outputs(plan, tiled, outputs, outputs, {})
         if all(node.ok for node in nodes) and not all(output.ok for output in ends):
-            ends = _recheck_on_tiled_inputs(checker, feeds, given, tiled, ends)
+            # The rest of the bound costs further runs, and can only widen it.
+            rechecked, stepwise = _walk(checker, feeds, given, follow_tiles=True)
+            if all(node.ok for node in rechecked):
+                effects = effect_of_rounding(plan, feeds)
+                ends = _compare_outputs(plan, tiled, outputs, stepwise, effects)
     return TilingReport(plan, tiled, nodes, ends)
 
 
@@ -169,45 +176,31 @@ def _walk(
 
 
 def _compare_outputs(
-    checker: Checker, tiled: Mapping[str, np.ndarray], whole: Mapping[str, np.ndarray]
-) -> tuple[OutputCheck, ...]:
-    graph, numerics = checker.plan.subject.graph, checker.plan.subject.numerics
-    dtypes = {desc.dtype for node in graph.nodes for desc in node.outputs}
-
-    def compared(name: str, expected: np.ndarray) -> OutputCheck:
-        error = float(distance(tiled[name], expected).max(initial=0))
-        allowed = drift(expected, dtypes, len(graph.nodes), numerics)
-        return OutputCheck(name, error, allowed, error <= allowed)
-
-    return tuple(compared(*item) for item in whole.items())
-
-
-def _recheck_on_tiled_inputs(
-    checker: Checker,
-    feeds: Mapping[str, Any],
-    given: Mapping[str, Sequence[Tensor]],
+    plan: Plan,
     tiled: Mapping[str, np.ndarray],
-    ends: tuple[OutputCheck, ...],
+    whole: Mapping[str, np.ndarray],
+    stepwise: Mapping[str, np.ndarray],
+    effects: Mapping[str, float],
 ) -> tuple[OutputCheck, ...]:
     """A threshold or a sort can turn one step of rounding into another result.
 
-    That is no fault of the tiling if each node is right on the inputs of the tiled run too.
+    So an output may also follow the `stepwise` tiled run, all of whose nodes are right. And as XLA
+    fuses the tiled program, which rounds in yet another way, it may be off by twice the `effects`
+    that rounding has on it.
     """
-    nodes, stepwise = _walk(checker, feeds, given, follow_tiles=True)
-    if not all(node.ok for node in nodes):
-        return ends
-    same_as_stepwise = _compare_outputs(checker, tiled, stepwise)
-    if all(again.ok for again in same_as_stepwise):
-        sensitivity = dict.fromkeys(stepwise, 0.0)
-    else:  # XLA fuses the tiled program, and so rounds in yet another way.
-        sensitivity = effect_of_rounding(checker.plan, feeds)
-    note = "the model amplifies rounding: each node of the tiled run is within its own bound"
-    return tuple(
-        replace(end, ok=True, note=note)
-        if not end.ok and (again.ok or end.error <= 2 * sensitivity[end.name])
-        else end
-        for end, again in zip(ends, same_as_stepwise)
-    )
+    graph, numerics = plan.subject.graph, plan.subject.numerics
+    dtypes = {desc.dtype for node in graph.nodes for desc in node.outputs}
+
+    def compared(name: str, y: np.ndarray) -> OutputCheck:
+        got, exact, other = (finite(run[name], y.dtype) for run in (tiled, whole, stepwise))
+        allowed = drift(y, dtypes, len(graph.nodes), numerics)
+        widest = max(allowed, 2 * effects.get(name, 0))
+        expectation = Expectation.within(TensorDesc(y.shape, y.dtype), exact, widest)
+        ok = judge_result(got, replace(expectation, emulated=other)).ok
+        error = float(gap(got, exact).max(initial=0))
+        return OutputCheck(name, error, allowed, ok, _AMPLIFIES * (ok and error > allowed))
+
+    return tuple(compared(*item) for item in whole.items())
 
 
 def _read_outputs(actual: Any, descs: Sequence[TensorDesc]) -> list[Tensor]:

@@ -8,8 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from npu_emu.checks.distances import as_wide
-from npu_emu.checks.tiling.bounds import distance
+from npu_emu.checks.distances import as_wide, gap
 from npu_emu.checks.tiling.kernels import HostRun, Overrun
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.padding import origin_indices
@@ -215,9 +214,9 @@ def _wrong_partials(host: HostRun, numbers: Sequence[int], output: int) -> list[
     for tile in host.plan.tiles():
         if tile.index in wanted:
             given, right = host.result(tile), as_wide(host.right_result(tile)[output])
-            gap = distance(as_wide(given[output]), right) if given else np.array(np.inf)
+            error = gap(given[output], right).max() if given else np.inf
             noise = 2.0**-9 * np.abs(np.nan_to_num(right)).max()
-            errors.append((tile, gap.max() if gap.max() > noise else 0))
+            errors.append((tile, error if error > noise else 0))
     worst = max(error for _, error in errors)
     return [tile for tile, error in errors if error and error >= worst / 100]
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from npu_emu.checks.distances import as_wide, spacing
-from npu_emu.checks.tiling.bounds import Tolerance, distance
+from npu_emu.checks.distances import as_wide, gap
+from npu_emu.checks.judging import Demands, judge_result
+from npu_emu.checks.judging.rules import broken
+from npu_emu.checks.tiling.bounds import NodeBounds, finite, is_exact
 from npu_emu.checks.tiling.kernels import Hooks, HostRun, Written
 from npu_emu.checks.tiling.locating import Mismatch, locate, locate_overruns
-from npu_emu.checks.tiling.verdicts import Demands, Judge, Verdict
 from npu_emu.layout import Tensor
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.operands import Tensors
@@ -41,12 +42,8 @@ class NodeCheck:
 
 @dataclass(frozen=True)
 class Checker:
-    """`rtol` and `atol` widen every bound, for a kernel that rounds more often."""
-
     plan: Plan
     hooks: Hooks
-    rtol: float
-    atol: float
     demands: Demands
 
     def check(
@@ -63,77 +60,73 @@ class Checker:
             outputs = host.outputs()
         else:
             outputs = list(map(Written, given or self.plan.runner.run_node(node.node, inputs)))
-        tolerance, mismatches, closest = Tolerance(node.whole, inputs, numerics), [], []
         is_users = bool(given or self.hooks.kernel)
-        judge = Judge(tolerance, self.demands if is_users else Demands(), is_users)
-        rule, notes = tolerance.rule, []
-        for index, (written, whole) in enumerate(zip(outputs, expected)):
-            error, allowed, mismatch, verdict = self._compare(
-                node, index, written, whole, judge, host
-            )
-            if verdict:
-                rule = verdict.rule or rule
-                notes += [f"node {node.name!r}, output {index}: {note}" for note in verdict.notes]
-            closest.append((error, allowed))
-            mismatches += [mismatch] if mismatch else []
+        bounds = NodeBounds(node.whole, inputs, expected, numerics, self.demands, is_users)
+        checks = [self._compare(node, *output, bounds, host) for output in enumerate(outputs)]
+        mismatches = tuple(mismatch for check in checks for mismatch in check.mismatches)
         if mismatches and host and self.hooks.fills_padding:
             without_junk = replace(self, hooks=replace(self.hooks, junk=False))
             found = without_junk.check(node, inputs, expected)[0].mismatches
             if all(mismatch.place == "padding" for mismatch in found):
-                mismatches = list(map(_blaming_padding, mismatches))
-        error, allowed = max(closest, key=lambda pair: (pair[0] > pair[1], pair))
-        summary = node.name, node.node.op_type, node.describe(), rule, error, allowed
-        check = NodeCheck(*summary, tuple(mismatches), tuple(notes))
-        return check, [written.tensor for written in outputs]
+                mismatches = tuple(map(_blaming_padding, mismatches))
+        closest = max(checks, key=lambda check: (not check.ok, check.error, check.allowed))
+        notes = tuple(note for check in checks for note in check.notes)
+        return replace(closest, mismatches=mismatches, notes=notes), [y.tensor for y in outputs]
 
     def _compare(
         self,
         node: NodePlan,
         output: int,
         written: Written,
-        whole: Tensor,
-        judge: Judge,
+        bounds: NodeBounds,
         host: HostRun | None,
-    ) -> tuple[float, float, Mismatch | None, Verdict | None]:
-        tolerance = judge.tolerance
-        actual, expected = np.asarray(written.tensor.data), np.asarray(whole.data)
-        sound = not written.overruns and not np.any(written.missing) and not judge.demands.standard
-        if sound and not tolerance.sums and actual.tobytes() == expected.tobytes():
-            return 0.0, 0.0, None, None
-        real = whole.desc.blocking.pack(np.ones(whole.desc.origin_shape, bool))
-        gap, exact = distance(actual, expected), tolerance.rule == "exact"
-        if node.flat or self.hooks.fills_padding:
-            gap = np.where(real, gap, 0)
-        allowed = self.atol + self.rtol * np.nan_to_num(np.abs(as_wide(expected)), posinf=0)
-        if is_float(expected.dtype) and not exact:
-            step = spacing(expected)  # The full bound costs further runs, so it waits for a need.
-            allowed += (
-                tolerance.at(output, expected) if tolerance.sums or (gap > step).any() else step
-            )
-        allowed = np.where(real, allowed, 0)
+    ) -> NodeCheck:
+        """The outcome for one output."""
+        check = NodeCheck(node.name, node.node.op_type, node.describe(), error=0.0, allowed=0.0)
+        desc, standard = bounds.whole[output].desc, bounds.standard(output)
+        actual, whole = np.asarray(written.tensor.data), np.asarray(bounds.whole[output].data)
+        is_sound = not (written.overruns or np.any(written.missing) or standard)
+        if is_sound and actual.tobytes() == whole.tobytes():
+            return replace(check, rule="exact" if is_exact(node.whole) else "same bits")
+        kind, expectation = bounds.of(output)
+        got, pack = as_wide(desc.blocking.unpack(actual)), desc.blocking.pack
+        if kind != "exact" and not bounds.is_users:
+            got, exact = (finite(x, desc.dtype) for x in (got, expectation.exact))
+            expectation = replace(expectation, exact=exact)
+        found = judge_result(got, expectation, standard, "output")
+        real = pack(np.ones(desc.origin_shape, bool))
         missing = real & written.missing
-        verdict = judge.verdict(output, actual, whole, allowed, gap > allowed)
-        wrong, allowed = verdict.wrong | missing, verdict.allowed
-        if node.whole.op.moves_data and is_float(expected.dtype) and not (self.atol or self.rtol):
+        wrong, allowed = pack(found.wrong) | missing, pack(expectation.allowed)
+        if not (node.flat or self.hooks.fills_padding):
+            wrong |= ~real & (gap(actual, whole) > 0)
+        if kind == "exact" and node.whole.op.moves_data and is_float(desc.dtype):
             wrong |= (
-                real
-                & (expected == 0)
-                & (np.signbit(as_wide(actual)) != np.signbit(as_wide(expected)))
+                real & (whole == 0) & (np.signbit(as_wide(actual)) != np.signbit(as_wide(whole)))
             )
-        share = np.where(gap > 0, gap / allowed, 0)
-        closest = np.argmax(share) if share.any() else np.argmax(allowed)
 
         def describe(at: tuple[int, ...]) -> str:
             found = "nothing was written" if missing[at] else f"it is {as_wide(actual[at]):.7g}"
-            return f"{found}, where {as_wide(expected[at]):.7g} ± {allowed[at]:.2g} is right"
+            return f"{found}, where {as_wide(whole[at]):.7g} ± {allowed[at]:.2g} is right"
 
-        mismatch = None
         if written.overruns:
-            mismatch = locate_overruns(node, output, written.overruns)
+            check = replace(check, mismatches=(locate_overruns(node, output, written.overruns),))
         elif wrong.any():
+            rules = broken(found.rules) if standard or kind == "formula" else ""
+            remark = f" Broken: {rules}." * bool(rules)
+            remark += f" Likely cause: {found.cause}." * bool(found.cause)
             mismatch = locate(node, output, wrong, describe, host)
-            mismatch = replace(mismatch, cause=verdict.cause, remark=verdict.remark)
-        return float(gap.flat[closest]), float(allowed.flat[closest]), mismatch, verdict
+            check = replace(
+                check, mismatches=(replace(mismatch, cause=found.cause, remark=remark),)
+            )
+        ratios = expectation.ratios(got, found.expected)
+        closest = np.argmax(ratios if ratios.any() else expectation.allowed)
+        return replace(
+            check,
+            rule=f"standard {standard}" if standard else kind,
+            error=float(gap(got, found.expected).flat[closest]),
+            allowed=float(expectation.allowed.flat[closest]),
+            notes=tuple(f"node {node.name!r}, output {output}: {note}" for note in found.notes),
+        )
 
 
 def _blaming_padding(mismatch: Mismatch) -> Mismatch:

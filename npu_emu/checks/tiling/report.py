@@ -42,8 +42,8 @@ class TilingReport(Report):
 
     @property
     def ok(self) -> bool:
-        """Whether tiled equals whole and, if a budget or levels were given, the tiles fit."""
-        return self._is_equal and not (self.plan.must_fit and self.plan.misfits)
+        """Whether tiled equals whole and the tiles fit, if the plan says that they must."""
+        return self._is_equal and self.plan.ok
 
     @property
     def _is_equal(self) -> bool:
@@ -69,7 +69,7 @@ class TilingReport(Report):
             yield Table("End to end", ("output", "error", "allowed", "result", "notes"), ends)
         yield from (note for node in self.nodes for note in node.notes)
         yield from map(str, self.mismatches[:_MISMATCHES_SHOWN])
-        yield from self.plan.fit_notes()
+        yield self.plan.describe_fit()
         yield self._verdict()
 
     def _verdict(self) -> Verdict:

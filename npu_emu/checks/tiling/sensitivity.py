@@ -6,7 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from npu_emu.checks.tiling.bounds import distance, is_exact
+from npu_emu.checks.distances import gap
+from npu_emu.checks.tiling.bounds import finite, is_exact
 from npu_emu.graph import Node
 from npu_emu.graph.walk import bind_arrays
 from npu_emu.layout import Tensor
@@ -27,12 +28,13 @@ def effect_of_rounding(plan: Plan, feeds: Mapping[str, Any]) -> dict[str, float]
     def outputs(executor: Executor) -> dict[str, np.ndarray]:
         env = bind_arrays(graph, feeds)
         executor.run(graph, env)
-        return plan.subject.results({name: tensor.data for name, tensor in env.items()})
+        results = plan.subject.results({name: tensor.data for name, tensor in env.items()})
+        return {name: finite(y, y.dtype) for name, y in results.items()}
 
     still, nudger = outputs(Executor(numerics)), _Nudger(numerics, checks_indices=False)
     nudged = [outputs(nudger) for _ in range(_NUDGED_RUNS)]
     return {
-        name: max(float(distance(run[name], y).max(initial=0)) for run in nudged)
+        name: max(float(gap(run[name], y).max(initial=0)) for run in nudged)
         for name, y in still.items()
     }
 

@@ -6,7 +6,6 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from npu_emu.chips import Chip
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import REFERENCE, Numerics
 from npu_emu.numerics.dtypes import held_as, is_float, widened_dtype
@@ -19,7 +18,6 @@ from npu_emu.ops.attention.settings import Given
 from npu_emu.ops.attention.shapes import Axes, split_heads
 from npu_emu.ops.attention.tiles import AttentionTiles
 from npu_emu.ops.attention.validation import AttentionValidation
-from npu_emu.ops.core.op import warn_if_absent
 from npu_emu.ops.core.operands import Tensors, descs_of
 
 
@@ -30,12 +28,7 @@ class Attention(AttentionValidation, AttentionTiles):
     def __call__(self, /, *inputs: Any, numerics: Numerics = REFERENCE, **named: Any) -> Any:
         op, row = self.with_operands(*inputs, **named)
         op.check_values(tuple(None if x is None else as_tensor(x) for x in row))
-        results = super().__call__(*inputs, numerics=numerics, **named)
-        warn_if_absent(self, numerics)
-        return results
-
-    def exists_on(self, chip: Chip) -> bool:
-        return chip.generation == "910B"
+        return super().__call__(*inputs, numerics=numerics, **named)
 
     def _problem(self, inputs: Tensors, numerics: Numerics) -> tuple[Problem, Given]:
         """The attention that `inputs` describe, and all their arrays, with the floats widened."""

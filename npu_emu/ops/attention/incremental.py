@@ -31,6 +31,7 @@ from npu_emu.ops.attention.shapes import (
     split_shape,
 )
 from npu_emu.ops.attention.validation import FLOATS
+from npu_emu.ops.core.mixins import WithLists
 
 _LENGTHS = "actual_seq_lengths"
 _ANTIQUANT = ("antiquant_scale", "antiquant_offset")
@@ -38,7 +39,7 @@ _FILL = -1e12
 
 
 @dataclass(frozen=True)
-class IncreFlashAttention(InferenceAttention):
+class IncreFlashAttention(InferenceAttention, WithLists):
     """Compute attention for one query in each batch, as in a step of decoding.
 
         attention_out = softmax(q kᵀ * scale_value + pse_shift) v

@@ -1,14 +1,9 @@
 """What PromptFlashAttention and IncreFlashAttention share."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-import numpy as np
-
-from npu_emu.chips import Chip
 from npu_emu.errors import require
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16
 from npu_emu.ops.attention.online import ForwardAttention
 from npu_emu.ops.attention.settings import Given, require_integers, require_scale
 from npu_emu.ops.attention.shapes import MOST_HEADS, Sizes
@@ -36,12 +31,6 @@ class InferenceAttention(ForwardAttention):
             f"num_key_value_heads, {key_heads}, must divide num_heads, {self.num_heads}",
         )
         require_scale(self.scale_value)
-
-    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        return (FLOAT16, BFLOAT16) if chip.wide_cube else (FLOAT16,)
-
-    def exists_on(self, chip: Chip) -> bool:
-        return chip.generation in ("910B", "310P")
 
     def _with_heads(self, heads: int, key_heads: int) -> Self:
         return replace(self, num_heads=heads, num_key_value_heads=key_heads)  # type: ignore[call-arg]

@@ -70,7 +70,7 @@ class PromptFlashAttention(InferenceAttention):
         return self.attend(inputs, numerics)
 
     def signature(self, inputs: Descs, numerics: Numerics, **options: Any) -> Signature:
-        if numerics.generation == "310P":
+        if numerics.forms.basic_transformer_kernels:
             with blame(f"{self.op_type} on {numerics.chip.name}"):
                 require(self.sparse_mode == 0, f"sparse_mode must be 0, not {self.sparse_mode}")
                 for name in "pse_shift", *self.index_inputs:

@@ -10,11 +10,9 @@ import numpy as np
 from jax import Array
 
 from npu_emu.arguments import require_choice
-from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.attention.problem import Dropout, Problem, Scoring
 from npu_emu.ops.attention.sequences import Fault, Sequences, faults_in_lengths, packed_lengths
@@ -33,6 +31,7 @@ from npu_emu.ops.attention.shapes import (
     require_dtype,
     require_shape,
 )
+from npu_emu.ops.core.mixins import WithUnusedOutputs
 from npu_emu.ops.core.operands import Tensors
 
 STATISTIC_AXES: Axes = {"batch": 0, "head": 1, "query": 2}
@@ -43,7 +42,7 @@ _MOST_DROP_BYTES = 2**29
 
 
 @dataclass(frozen=True)
-class ScoreAttention(Attention):
+class ScoreAttention(Attention, WithUnusedOutputs):
     head_num: int
     input_layout: str
     scale_value: float = 1.0
@@ -84,9 +83,6 @@ class ScoreAttention(Attention):
             zeroes_rows=self.inner_precise == 2,
             has_slopes=self.pse_type >= 2,
         )
-
-    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        return (FLOAT16, FLOAT32, BFLOAT16) if chip.wide_cube else (FLOAT16, FLOAT32)
 
     def _scoring(self, descs: Given, dtype: np.dtype) -> Scoring:
         kind = self.pse_type

@@ -11,7 +11,7 @@ from npu_emu.ops.attention.operands import AttentionOperands
 from npu_emu.ops.attention.placement import Placement, Point
 from npu_emu.ops.attention.settings import Given
 from npu_emu.ops.attention.shapes import Axes, Dimension, Sizes, layout_axes
-from npu_emu.ops.core.op import TileOp
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import Cut
 from npu_emu.slicing.axes import length

@@ -138,7 +138,7 @@ class Aipp(Op):
     def _normalised(self, levels: Array, channel: int, numerics: Numerics) -> Array:
         mean, least = self.mean_chn[channel], self.min_chn[channel]
         factor = np.float32(self.var_reci_chn[channel])
-        if numerics.generation in (None, "310B"):
+        if not numerics.forms.aipp_in_fp16:
             return (levels.astype(FLOAT32) - np.float32(mean + least)) * factor
         # Levels less a whole mean are exact in fp16.
         centred = (levels - mean).astype(FLOAT32) - np.float32(np.float16(least))

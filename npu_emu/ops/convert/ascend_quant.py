@@ -25,7 +25,6 @@ RoundMode = Literal["Round", "Floor", "Ceil", "Trunc"]
 
 _ROUNDINGS = {"Round": jnp.rint, "Floor": jnp.floor, "Ceil": jnp.ceil, "Trunc": jnp.trunc}
 _LEAST_FP16, _LARGEST_FP16 = 2.0**-14, 65504.0
-_CHIPS_WITH_FP16_SCALES = ("310", "910")
 
 
 def fits_fp16(scale: Any) -> bool:
@@ -173,7 +172,7 @@ class AscendDequant(_ToFloat):
     def convert(self, x: Array, scale: Array, *, numerics: Numerics) -> Array:
         require(x.dtype == np.int32, f"it takes int32 sums, not {x.dtype}")
         scales = [scale] * (2 if self.sqrt_mode else 1)
-        if numerics.generation in _CHIPS_WITH_FP16_SCALES:
+        if numerics.forms.dequant_scale_in_fp16:
             if self.exceeds_fp16 and not self.sqrt_mode:
                 root = jnp.sqrt(jnp.abs(scale))
                 scales = [jnp.copysign(root, scale), root]

@@ -85,7 +85,7 @@ class AscendRequant(_Scaling):
         return _shifted(x.astype(factor.dtype) * factor, zero_point, self.dtype)
 
 
-class DynamicQuant(Op):
+class DynamicQuantizeLinear(Op):
     """Gives x in uint8, and the scale and zero point that map its range, with 0, to 0 .. 255."""
 
     def dtypes(self, chip: Chip) -> Collection[np.dtype]:

@@ -1,8 +1,7 @@
 """What a device operator is, and the one path by which every operator runs."""
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import lru_cache, partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -20,7 +19,8 @@ from npu_emu.layout.tensor import abstract_tensor, as_tensor, relayout
 from npu_emu.numerics import REFERENCE, Numerics, Precision
 from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float, scope_for
 from npu_emu.ops.core.attributes import as_attribute, state_of
-from npu_emu.ops.core.calling import flatten_lists, in_order, parameter_names
+from npu_emu.ops.core.calling import in_order, parameter_names
+from npu_emu.ops.core.cuttable import Cuttable
 from npu_emu.ops.core.operands import (
     Descs,
     Signature,
@@ -34,16 +34,8 @@ from npu_emu.ops.core.operands import (
     without_absent_tail,
     zeros,
 )
-from npu_emu.slicing.cuts import Cut, Range
 
 ResultDtype = np.dtype | None
-
-
-class TileOp(NamedTuple):
-    """The operator that computes one tile, and its origin range in each input that is cut."""
-
-    op: "Op"
-    ranges: Mapping[int, Range]
 
 
 class Backward(NamedTuple):
@@ -61,7 +53,7 @@ class Backward(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Op:
+class Op(Cuttable):
     """An `Op` is a device operator: a frozen dataclass whose fields are its attributes.
 
     An operator on plain arrays defines only its formula, `compute`:
@@ -77,6 +69,8 @@ class Op:
     returns float32 results: they are rounded, and their padding is cleared, in `run`. Output
     shapes are found by tracing, so a kernel checks its inputs with `require` as it goes.
 
+    One that can be tiled also states its `cuts`.
+
     Operators of one class are equal, and share compiled code, if all their attributes are.
 
     Attributes:
@@ -85,8 +79,6 @@ class Op:
         bias_input: an input that is added once to a sum: it has the dtype of the result, and
             joins only one of several partial sums.
         input_names: for an operator whose methods take `*inputs` and so do not name them.
-        list_inputs: inputs that may be lists. Such an operator has a field `list_lengths`, which
-            a call fills, and its methods get all tensors in one row; see `calling.grouped`.
         fp32_inputs: float inputs that the kernel keeps in float32 in every precision mode, such
             as a norm's statistics.
         fp32_outputs: float outputs that it keeps so.
@@ -98,14 +90,12 @@ class Op:
         selects: whether it picks candidates, so that a small error may change which rows follow.
         suppresses: whether it selects by non-maximum suppression.
         transcendental: whether a device approximates its function, such as exp or sqrt.
-        runs_blocked: true of the copy that `blocked` gives.
     """
 
     unit: ClassVar[Literal["cube", "vector"]] = "vector"
     main_input: ClassVar[int] = 0
     bias_input: ClassVar[int | None] = None
     input_names: ClassVar[tuple[str, ...]] = ()
-    list_inputs: ClassVar[tuple[int, ...]] = ()
     fp32_inputs: ClassVar[tuple[int, ...]] = ()
     fp32_outputs: ClassVar[tuple[int, ...]] = ()
     no_gradient: ClassVar[tuple[int, ...]] = ()
@@ -116,7 +106,6 @@ class Op:
     selects: ClassVar[bool] = False
     suppresses: ClassVar[bool] = False
     transcendental: ClassVar[bool] = False
-    runs_blocked: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -163,13 +152,7 @@ class Op:
 
     def dtypes(self, chip: Chip) -> Collection[np.dtype]:
         """List the float dtypes for which `chip` has a kernel."""
-        if chip.wide_cube:
-            return FLOAT16, FLOAT32, BFLOAT16
-        return (FLOAT16,) if self.unit == "cube" else (FLOAT16, FLOAT32)
-
-    def exists_on(self, chip: Chip) -> bool:
-        """Say whether `chip` has a kernel for this operator."""
-        return True
+        return chip.kernel_dtypes(self.op_type, self.unit)
 
     def result_dtype(self, *inputs: Any) -> ResultDtype | tuple[ResultDtype, ...]:
         """Give the dtype that float results are rounded to, or a tuple with one for each output.
@@ -179,14 +162,6 @@ class Op:
         main_first = (*inputs[self.main_input :], *inputs)
         return next((desc.dtype for desc in main_first if desc and is_float(desc.dtype)), None)
 
-    def unused_outputs(self, *inputs: Any) -> Collection[int]:
-        """List the device's outputs that it leaves empty, given its TensorDescs.
-
-        A call gives None at these positions. The kernel leaves them out, and so does every other
-        position of an output that an operator states.
-        """
-        return ()
-
     def bad_index(self, *inputs: Any) -> Array | None:
         """Give a bool scalar that says if an index is out of range, or None if it takes none."""
         return None
@@ -194,26 +169,6 @@ class Op:
     def backward(self, *inputs: Any) -> Sequence[Backward]:
         """List the device's backward operators for these TensorDescs, if it has any."""
         return ()
-
-    def cuts(self, *inputs: Any) -> Sequence[Cut]:
-        """List the ways to cut it, given its TensorDescs. Each has one origin axis for a tensor."""
-        return ()
-
-    def further_cuts(self, *inputs: Any) -> Sequence[Cut]:
-        """List the cuts that only a user's request or an input's shards can choose."""
-        return ()
-
-    def axis_name(self, cut: Cut) -> str | None:
-        """Name the axis of `cut` for users. None stands for the output's letter or number."""
-        return None
-
-    def grain(self, cut: Cut, inputs: Descs) -> int:
-        """Give the step, in origin elements, at which the tiles of `cut` may start."""
-        return 1
-
-    def tile(self, cut: Cut, span: Range, inputs: Descs) -> TileOp:
-        """Give the operator and input ranges for `span` of the output's or the reduced axis."""
-        return TileOp(self, dict.fromkeys(cut.inputs, span))
 
     # How an operator runs.
 
@@ -226,6 +181,8 @@ class Op:
         op, operands = self.with_operands(*inputs, **named)
         tensors = tuple(None if x is None else as_tensor(x) for x in operands)
         signature = op.signature(descs_of(tensors), numerics)
+        if not numerics.is_reference and numerics.chip.lacks(self.op_type):
+            warn(f"{numerics.chip.name} has no {self.op_type}; it runs here, but not there")
         with scope_for(tensors, tuple(desc.dtype for desc in signature.outputs)):
             return op.as_returned(_call(op, tensors, signature, numerics), signature.inputs)
 
@@ -236,28 +193,22 @@ class Op:
             stated = parameter_names(self.kernel, self.compute, self.layouts)
             with blame(self.op_type):
                 row = in_order(self.input_names or max(stated, key=len), inputs, named)
-        if not self.list_inputs:
-            return self, row
-        flat, lengths = flatten_lists(row, self.list_inputs)
-        has_lists = len(flat) > len(row)
-        return replace(self, list_lengths=lengths) if has_lists else self, flat  # type: ignore[call-arg]
+        return self, row
 
-    def as_returned(self, outputs: Sequence[Tensor], inputs: Descs) -> Any:
-        """Arrange `outputs` as a call gives them: None for an unused one, and a lone one bare."""
-        returned: list[Tensor | None] = list(outputs)
-        for at in sorted(self.unused_outputs(*inputs)):
-            returned.insert(at, None)
-        return returned[0] if len(returned) == 1 else tuple(returned)
+    def as_returned(self, outputs: Sequence[Tensor | None], inputs: Descs) -> Any:
+        """Arrange `outputs` as a call gives them: a lone one bare."""
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def blocked(self) -> Self:
-        """Give a copy that runs `blocked_kernel`, which computes on the blocks as they lie.
+        """Give a copy whose kernel computes on the blocks as they lie.
 
         Only an operator whose default kernel unpacks its operands for speed has such a twin.
         """
-        require(hasattr(self, "blocked_kernel"), f"{self.op_type} has no second, blocked kernel")
-        twin = copy.copy(self)
-        set_fields(twin, runs_blocked=True)
-        return twin
+        raise NpuEmuError(f"{self.op_type} has no second, blocked kernel")
+
+    def unrounded(self, inputs: Tensors, numerics: Numerics) -> Tensor | Sequence[Tensor]:
+        """Call the kernel."""
+        return self.kernel(*inputs, numerics=numerics)
 
     def arrays(self, inputs: Tensors, numerics: Numerics) -> list[Any]:
         """Give the data of `inputs` as a formula takes it."""
@@ -283,6 +234,8 @@ class Op:
         names it, and `alias` is its ONNX type.
         """
         declared = self.infer(*inputs)
+        operands = (*declared.inputs, *declared.outputs)
+        numerics.require_dtypes(self.op_type, (desc.dtype for desc in operands if desc))
         if self.converts or numerics.is_reference:
             return declared
         choose = partial(
@@ -321,8 +274,7 @@ class Op:
 
         Asking for float32 gives the results as they are before the device rounds them.
         """
-        kernel = self.blocked_kernel if self.runs_blocked else self.kernel  # type: ignore[attr-defined]
-        results = as_tuple(kernel(*inputs, numerics=numerics))
+        results = as_tuple(self.unrounded(inputs, numerics))
         return tuple(
             fill_padding(convert_dtype(result, dtype, numerics))
             for result, dtype in zip(results, dtypes, strict=True)
@@ -345,13 +297,6 @@ class Op:
                 f"cuts() and tile() give {result.desc.origin_shape}",
             )
         return tuple(map(convert_layout, results, outputs))
-
-
-def warn_if_absent(op: Op, numerics: Numerics) -> None:
-    """Warn the caller of an operator's `__call__` if the chip has no kernel for it."""
-    if not (numerics.is_reference or op.exists_on(numerics.chip)):
-        message = f"{numerics.chip.name} has no {op.op_type}; it runs here, but not there"
-        warn(message)
 
 
 def with_inputs(op: Op, inputs: Any) -> tuple[Op, Sequence[Any]]:

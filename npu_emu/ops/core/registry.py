@@ -2,23 +2,17 @@
 
 from npu_emu.ops.core.op import Op
 
-EXPORTED = "ops."
-
 
 def op_classes() -> dict[str, type[Op]]:
-    """A class that `yields_name` goes by "ops.NAME" where another one has its name."""
-    found: dict[str, type[Op]] = {}
-    pending = Op.__subclasses__()
-    for cls in pending:
-        pending += cls.__subclasses__()
-    for cls in sorted(pending, key=_yields_name):
-        if cls.compute is not Op.compute or cls.kernel is not Op.kernel:
-            is_taken = _yields_name(cls) and cls.__name__ in found
-            found[EXPORTED * is_taken + cls.__name__] = cls
-    hidden = ("_", "Elementwise")
-    found.pop("Region", None)  # It only holds other operators.
-    return {name: cls for name, cls in sorted(found.items()) if not name.startswith(hidden)}
-
-
-def _yields_name(cls: type[Op]) -> bool:
-    return getattr(cls, "yields_name", False)
+    """A user's class takes the name from one of ours, which `ops` still exports."""
+    classes = Op.__subclasses__()
+    for cls in classes:
+        classes += cls.__subclasses__()
+    classes.sort(key=lambda cls: (cls.__name__, not cls.__module__.startswith("npu_emu.")))
+    return {
+        cls.__name__: cls
+        for cls in classes
+        if (cls.compute is not Op.compute or cls.kernel is not Op.kernel)
+        and not cls.__name__.startswith(("_", "Elementwise"))
+        and cls.__name__ != "Region"  # It only holds other operators.
+    }

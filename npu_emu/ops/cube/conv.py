@@ -14,6 +14,7 @@ from npu_emu.numerics import REFERENCE, Numerics
 from npu_emu.numerics.dtypes import is_float, needs_x64
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import (
     Window,
     as_image,
@@ -26,7 +27,8 @@ from npu_emu.ops.core.images import (
     spatial_shape,
     window_cuts,
 )
-from npu_emu.ops.core.op import Backward, TileOp
+from npu_emu.ops.core.mixins import WithBlockedTwin
+from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.cube.conv_backward import Conv2DBackpropFilter, Conv2DBackpropInput
 from npu_emu.ops.cube.conv_base import Convolution, add_bias, bias_backward, read_bias
@@ -108,7 +110,7 @@ def _convolve_wide(
     return from_channels_last(add_bias(y, bias, REFERENCE), x.desc)
 
 
-class _ConvolutionKernels(ForwardConvolution):
+class _ConvolutionKernels(ForwardConvolution, WithBlockedTwin):
     """The kernels of Conv2D and Conv3D, which work for either number of spatial axes."""
 
     def kernel(

@@ -13,6 +13,7 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import (
     as_image,
     axis_of,
@@ -23,7 +24,6 @@ from npu_emu.ops.core.images import (
     spatial_shape,
     window_cuts,
 )
-from npu_emu.ops.core.op import TileOp
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.cube.conv_base import Convolution, add_bias
 from npu_emu.ops.cube.host_conv import convolve, filter_taps

@@ -15,6 +15,7 @@ from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.cuts import broadcast_cuts
 from npu_emu.ops.core.lanes import promoted
+from npu_emu.ops.core.mixins import WithBlockedTwin
 from npu_emu.ops.core.op import Backward, Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.cube.einsum import Einsum
@@ -107,7 +108,7 @@ class MatrixProduct(Op):
         return [*batch, along(rows, {0: (m,)}), along(columns, {1: (n,)}), inner]
 
 
-class _ProductKernels(MatrixProduct):
+class _ProductKernels(MatrixProduct, WithBlockedTwin):
     """The kernels of the products that take two factors and a bias."""
 
     def kernel(

@@ -1,7 +1,7 @@
 """Boxes to and from the deltas that a detector predicts."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
@@ -78,9 +77,6 @@ class BoundingBoxDecode(_BoxCoder):
         )
         require(self.wh_ratio_clip > 0, f"wh_ratio_clip must be above 0, not {self.wh_ratio_clip}")
 
-    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        return (FLOAT16,) if chip.generation == "310" else (FLOAT16, FLOAT32)
-
     def kernel(self, rois: Tensor, deltas: Tensor, *, numerics: Numerics) -> Tensor:
         dtype, boxes, raw = self.operands(numerics, rois=rois, deltas=deltas)
         step = partial(numerics.step, dtype=dtype)
@@ -132,7 +128,7 @@ class BoundingBoxEncode(_BoxCoder):
         (centre, size), (true_centre, true_size) = map(centre_and_size, boxes)
         shift = step(exact.divide(step(true_centre - centre), size))
         ratio = step(exact.divide(true_size, size))
-        growth = step(jnp.log(jnp.abs(ratio) if numerics.generation == "910" else ratio))
+        growth = step(jnp.log(jnp.abs(ratio) if numerics.forms.encode_takes_magnitude else ratio))
         means, factors = (
             step(jnp.array(values, wide, ndmin=shift.ndim))
             for values in (self.means, [1 / std for std in self.stds])

@@ -143,12 +143,6 @@ class MultiScaleDeformableAttn(Op):
     zeros outside, and the weighted samples of all levels and points are summed.
     """
 
-    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        return (FLOAT32,)
-
-    def exists_on(self, chip: Chip) -> bool:
-        return chip.generation in ("310P", "910B")
-
     def compute(
         self, value: Array, shapes: Array, starts: Array, locations: Array, weights: Array
     ) -> Array:

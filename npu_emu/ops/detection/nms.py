@@ -1,18 +1,16 @@
 """Greedy non-maximum suppression, with results of a fixed size and a count."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.detection.operands import Detection, require_floats
@@ -95,9 +93,6 @@ class BatchMultiClassNonMaxSuppression(Op):
             not np.isnan([self.score_threshold, self.iou_threshold]).any(), "a threshold is NaN"
         )
 
-    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        return (FLOAT16, FLOAT32) if chip.wide_cube else (FLOAT16,)
-
     def kernel(
         self,
         boxes: Tensor,
@@ -108,7 +103,7 @@ class BatchMultiClassNonMaxSuppression(Op):
         numerics: Numerics,
     ) -> list[Tensor]:
         arrays = self.arrays((boxes, scores, clip_window, num_valid_boxes), numerics)
-        return list(map(as_tensor, self._select(numerics.generation in ("310B", "910B"), *arrays)))
+        return list(map(as_tensor, self._select(numerics.forms.nms_is_inclusive, *arrays)))
 
     def _select(
         self,

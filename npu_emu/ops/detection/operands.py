@@ -10,7 +10,7 @@ from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_float
+from npu_emu.numerics.dtypes import BFLOAT16, is_float
 from npu_emu.ops.core.images import as_image, channels_last, extent
 from npu_emu.ops.core.op import Op
 
@@ -19,7 +19,7 @@ class Detection(Op):
     """An operator that has fp16 and fp32 kernels, and none for bf16."""
 
     def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        return FLOAT16, FLOAT32
+        return set(super().dtypes(chip)) - {BFLOAT16}
 
 
 def require_floats(**operands: Array) -> None:

@@ -14,8 +14,10 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics, exact
 from npu_emu.numerics.dtypes import FLOAT32
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import axis_of, extent, from_channels_last, resized
-from npu_emu.ops.core.op import Backward, TileOp
+from npu_emu.ops.core.mixins import WithBlockedTwin
+from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.detection.grids import LaneTaps, PixelBlocks, find_image
 from npu_emu.ops.detection.operands import (
@@ -34,7 +36,7 @@ from npu_emu.slicing.windows import scale_range
 
 
 @dataclass(frozen=True)
-class _PositionSensitive(Detection):
+class _PositionSensitive(Detection, WithBlockedTwin):
     """The geometry that the forward and the backward operator share.
 
     Their default kernels unpack to a table with one row of `output_dim` scores for each bin and
@@ -74,7 +76,7 @@ class _PositionSensitive(Detection):
         step = partial(numerics.step, dtype=low.dtype)
         corners = numerics.widen(jnp.stack([low, high]))
         scale, least = step(jnp.array([self.spatial_scale, 0.1], corners.dtype))
-        halves_go_up = numerics.generation in ("310", "310B") and isinstance(self, PSROIPoolingV2)
+        halves_go_up = numerics.forms.psroi_halves_go_up and isinstance(self, PSROIPoolingV2)
         low, high = jnp.floor(step(corners + 0.5)) if halves_go_up else jnp.rint(corners)
         start, end = (step(exact.multiply(at, scale)) for at in (low, step(high + 1)))
         size = step(exact.divide(jnp.maximum(step(end - start), least), self.group_size))

@@ -1,17 +1,14 @@
 """RoIAlign on rotated boxes, and its backward operator."""
 
-from collections.abc import Collection
 from dataclasses import astuple, dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.numerics import exact
-from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.ops.core.op import Backward, Op
 from npu_emu.ops.detection.bilinear import Plane
 from npu_emu.ops.detection.grids import SampleGrid, check_grid, find_image
@@ -34,12 +31,6 @@ class _Rotated(Op):
     def validate(self) -> None:
         require(np.isfinite(self.spatial_scale), "spatial_scale must be finite")
         check_grid(self.pooled_height, self.pooled_width, self.sampling_ratio)
-
-    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        return (FLOAT32,)
-
-    def exists_on(self, chip: Chip) -> bool:
-        return chip.generation == "910B"
 
     def grid(self, rois: Array, images: int, height: int, width: int) -> SampleGrid:
         require(

@@ -13,6 +13,7 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics, exact
 from npu_emu.ops.core.broadcasting import promote
 from npu_emu.ops.core.images import axis_of, from_channels_last, resized
+from npu_emu.ops.core.mixins import WithBlockedTwin
 from npu_emu.ops.detection.grids import find_image
 from npu_emu.ops.detection.operands import (
     Detection,
@@ -25,7 +26,7 @@ from npu_emu.ops.detection.taps import Taps, pool
 from npu_emu.slicing import AxisType, Cut
 
 
-class _UprightPooling(Detection):
+class _UprightPooling(Detection, WithBlockedTwin):
     """Takes feature maps and then the inputs that describe R RoIs, and gives (R, C, ph, pw)."""
 
     pooled_height: int

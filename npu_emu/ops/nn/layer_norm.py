@@ -189,7 +189,7 @@ class LayerNormGrad(Op):
 
 
 @dataclass(frozen=True)
-class RmsNorm(Norm):
+class RMSNormalization(Norm):
     """x / sqrt(mean(x^2) + epsilon) * gamma, with the mean over the axes from `begin_norm_axis`."""
 
     begin_norm_axis: int = -1

@@ -19,13 +19,15 @@ from npu_emu.numerics import Numerics, exact
 from npu_emu.numerics.dtypes import held_as
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import (
     as_image,
     axis_of,
     pixel_axes,
     spatial_shape,
 )
-from npu_emu.ops.core.op import Backward, TileOp
+from npu_emu.ops.core.mixins import WithBlockedTwin
+from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.nn.operands import laid_out_as, require_one_shape
 from npu_emu.ops.nn.pooling_base import Pooling, pull_back, widened
@@ -34,7 +36,7 @@ from npu_emu.slicing import Cut
 from npu_emu.slicing.cuts import Range
 
 
-class MaxPoolV3(Pooling):
+class MaxPoolV3(Pooling, WithBlockedTwin):
     """Take the largest value in each window of x (N, C, H, W), which gives y (N, C, Ho, Wo).
 
     Ho and Wo are as for AvgPoolV2. Of equal values, the first takes the gradient.
@@ -53,7 +55,7 @@ class MaxPoolV3(Pooling):
         return [Backward(MaxPoolV3Grad(*self.geometry), ("x0", "y0", "dy0"), (0,))]
 
 
-class MaxPoolV3Grad(Pooling):
+class MaxPoolV3Grad(Pooling, WithBlockedTwin):
     """Compute the gradient of MaxPoolV3.
 
     orig_input, orig_output and grad give the gradient of MaxPoolV3's input.
@@ -91,7 +93,7 @@ class MaxPoolV3Grad(Pooling):
 
 
 @dataclass(frozen=True)
-class MaxPoolWithArgmaxV2(Pooling):
+class MaxPoolWithArgmaxV2(Pooling, WithBlockedTwin):
     """MaxPoolV3, and the int64 position of each winner in x, flattened as (N, C, *pixels).
 
     With `column_major`, the first spatial axis runs fastest among the pixels.
@@ -131,7 +133,7 @@ class MaxPoolWithArgmaxV2(Pooling):
 
 
 @dataclass(frozen=True)
-class _Averaging(Pooling):
+class _Averaging(Pooling, WithBlockedTwin):
     """The attributes and the formula that AvgPoolV2 shares with its gradient."""
 
     exclusive: bool = True
@@ -211,7 +213,7 @@ class AvgPoolV2Grad(_Averaging):
 
 
 @dataclass(frozen=True)
-class LpPool(Pooling):
+class LpPool(Pooling, WithBlockedTwin):
     """(sum |x|^p)^(1/p) over each window."""
 
     p: int = 2

@@ -16,6 +16,7 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import (
     Window,
     as_image,
@@ -31,7 +32,7 @@ from npu_emu.ops.core.images import (
 from npu_emu.ops.core.lanes import (
     lowest,
 )
-from npu_emu.ops.core.op import Op, TileOp
+from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range

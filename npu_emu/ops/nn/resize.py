@@ -15,9 +15,10 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import as_image
 from npu_emu.ops.core.lanes import addressable, along_axis, normal_axis, with_extents
-from npu_emu.ops.core.op import Op, TileOp
+from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.nn import interpolation
 from npu_emu.slicing import AxisType, Cut

@@ -14,8 +14,9 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics
 from npu_emu.ops.core.broadcasting import promote
 from npu_emu.ops.core.cuts import broadcast_cuts, free_cuts
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.lanes import addressable, along_axis, normal_axis
-from npu_emu.ops.core.op import Op, TileOp
+from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range

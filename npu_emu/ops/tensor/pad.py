@@ -12,8 +12,8 @@ from jax import Array, lax
 from npu_emu.errors import require, unknown
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.lanes import addressable, along_axis
-from npu_emu.ops.core.op import TileOp
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.tensor.movement import Movement
 from npu_emu.slicing import AxisType, Cut

@@ -11,8 +11,9 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import as_image, axis_of, extent, resized
-from npu_emu.ops.core.op import Op, TileOp
+from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import Cut
 from npu_emu.slicing.cuts import Range

@@ -19,8 +19,6 @@ from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import normal_axis, with_extents
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.transformer.base import (
-    ALSO_ON_310P,
-    ALSO_ON_310P_AND_910,
     TransformerOp,
     working_dtype,
 )
@@ -73,7 +71,6 @@ class FastGelu(TransformerOp):
     T(v) rounds v to the dtype of the first float input.
     """
 
-    kernels = ALSO_ON_310P_AND_910
     transcendental = True
 
     def check(self, x: TensorDesc) -> None:
@@ -98,7 +95,6 @@ class FastGeluGrad(TransformerOp):
     T(v) rounds v to the dtype of the first float input.
     """
 
-    kernels = ALSO_ON_310P_AND_910
     transcendental = True
 
     def check(self, dy: TensorDesc, x: TensorDesc) -> None:
@@ -118,7 +114,6 @@ class _Gated(TransformerOp):
 
     dim: int = -1
 
-    kernels = ALSO_ON_310P
     transcendental = True
 
     def validate(self) -> None:

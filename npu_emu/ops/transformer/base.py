@@ -1,26 +1,19 @@
-"""What the transformer operators share: ND operands, checks by name, and kernels by chip."""
+"""What the transformer operators share: ND operands, and checks by name."""
 
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from npu_emu.chips import Chip, Generation
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, held_as, is_float
-from npu_emu.ops.core.op import Op, ResultDtype, warn_if_absent
+from npu_emu.numerics import Numerics
+from npu_emu.numerics.dtypes import FLOAT32, FLOAT64, held_as, is_float
+from npu_emu.ops.core.op import Op, ResultDtype
 from npu_emu.ops.core.operands import Descs, Tensors, descs_of
-
-Kernels = Mapping[Generation, tuple[np.dtype, ...]]
-
-ON_910B: Kernels = {"910B": (FLOAT16, BFLOAT16, FLOAT32)}
-ALSO_ON_310P: Kernels = {**ON_910B, "310P": (FLOAT16, FLOAT32)}
-ALSO_ON_310P_AND_910: Kernels = {**ALSO_ON_310P, "910": (FLOAT16, FLOAT32)}
 
 
 class TransformerOp(Op):
@@ -28,16 +21,7 @@ class TransformerOp(Op):
 
     T, in the formulas, is the dtype of the first float input, and T(v) rounds to it. One float64
     input makes T float64.
-
-    Attributes:
-        kernels: the float dtypes of each generation of chips that has the operator. On any other
-            it runs with a warning.
-        yields_name: an older operator of the same name, or a plugin's, keeps that name on the
-            command line.
     """
-
-    kernels: ClassVar[Kernels] = ON_910B
-    yields_name: ClassVar[bool] = True
 
     def check(self, *inputs: Any) -> None:
         """Raise `NpuEmuError` if the device would refuse these TensorDescs."""
@@ -60,18 +44,6 @@ class TransformerOp(Op):
 
     def result_dtype(self, *inputs: Any) -> ResultDtype | tuple[ResultDtype, ...]:
         return working_dtype(*inputs)
-
-    def exists_on(self, chip: Chip) -> bool:
-        return chip.generation in self.kernels
-
-    def dtypes(self, chip: Chip) -> Collection[np.dtype]:
-        without_bf16 = tuple(dtype for dtype in self.kernels["910B"] if dtype != BFLOAT16)
-        return self.kernels.get(chip.generation, without_bf16)
-
-    def __call__(self, /, *inputs: Any, numerics: Numerics = REFERENCE, **named: Any) -> Any:
-        results = super().__call__(*inputs, numerics=numerics, **named)
-        warn_if_absent(self, numerics)
-        return results
 
 
 def working_dtype(*inputs: TensorDesc | None) -> np.dtype:

@@ -13,9 +13,8 @@ from npu_emu.errors import blame, require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16
 from npu_emu.ops.core.cuts import free_cuts
-from npu_emu.ops.transformer.base import Kernels, TransformerOp, descs_given
+from npu_emu.ops.transformer.base import TransformerOp, descs_given
 from npu_emu.ops.transformer.groups import group_of_rows, known_ends, valid_ends
 from npu_emu.ops.transformer.operands import (
     require_dtype,
@@ -25,9 +24,6 @@ from npu_emu.ops.transformer.operands import (
 )
 from npu_emu.ops.transformer.products import DTYPE_CODES, saturated
 from npu_emu.slicing import Cut
-
-_KERNELS: Kernels = {"910B": (FLOAT16, BFLOAT16), "310P": (FLOAT16,), "910": (FLOAT16,)}
-_CHIPS_THAT_DO_NOT_SMOOTH = ("310P", "910")
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,6 @@ class DynamicQuant(TransformerOp):
 
     dst_type: int = 2
 
-    kernels = _KERNELS
     fp32_outputs = (1,)
 
     def validate(self) -> None:
@@ -88,7 +83,7 @@ class DynamicQuant(TransformerOp):
             rows = math.prod(u.shape[:-1])
             groups = group_of_rows(valid_ends(ends, rows), rows)
             factors = factors.at[groups].get(mode="clip").reshape(u.shape)
-        if factors is not None and numerics.generation not in _CHIPS_THAT_DO_NOT_SMOOTH:
+        if factors is not None and numerics.forms.dynamic_quant_smooths:
             u = u * jnp.broadcast_to(factors, u.shape)
         dtype, top = DTYPE_CODES[self.dst_type], jnp.abs(u).max(-1, initial=0)
         r = int(jnp.iinfo(dtype).max) / jnp.where(top == 0, 1, top)

@@ -13,7 +13,7 @@ from npu_emu.arguments import as_integer
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.cuts import free_cuts
-from npu_emu.ops.core.op import TileOp
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.transformer.base import TransformerOp
 from npu_emu.ops.transformer.operands import (

@@ -18,10 +18,11 @@ from npu_emu.numerics import Numerics
 from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
 from npu_emu.numerics.rounding import to_hf32
 from npu_emu.ops.core.calling import grouped
+from npu_emu.ops.core.mixins import WithLists
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Descs, Signature, descs_of
 from npu_emu.ops.transformer.activations import fast_gelu, tanh_gelu
-from npu_emu.ops.transformer.base import ON_910B, Kernels, descs_given, working_dtype
+from npu_emu.ops.transformer.base import descs_given, working_dtype
 from npu_emu.ops.transformer.derivatives import with_backward
 from npu_emu.ops.transformer.groups import (
     group_of_rows,
@@ -57,7 +58,6 @@ from npu_emu.slicing import AxisType, Cut
 _LISTS, _ROWS, _DEPTHS = -1, 0, 2
 _LIST_COUNT = 7
 _ACTIVATIONS = {0: lambda y: y, 1: jax.nn.relu, 2: tanh_gelu, 4: fast_gelu, 5: jax.nn.silu}
-_KERNELS: Kernels = {**ON_910B, "310P": (FLOAT16,)}
 
 
 class _Operands(NamedTuple):
@@ -79,7 +79,7 @@ class _Operands(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GroupedMatmul(ScaledProduct):
+class GroupedMatmul(ScaledProduct, WithLists):
     """Multiply the matrices of each group, with its own bias and scales, and then apply `act_type`.
 
         group_type   x                          weight                        y
@@ -110,7 +110,6 @@ class GroupedMatmul(ScaledProduct):
     list_lengths: Sequence[int] = field(default=(), repr=False, kw_only=True)
     row_ends: Sequence[int] = field(default=(), repr=False, kw_only=True)
 
-    kernels = _KERNELS
     input_names = _Operands._fields
     list_inputs = tuple(range(_LIST_COUNT))
 

@@ -17,8 +17,6 @@ from npu_emu.ops.core.online import Statistics, added
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Tensors, descs_of
 from npu_emu.ops.transformer.base import (
-    ALSO_ON_310P,
-    ALSO_ON_310P_AND_910,
     TransformerOp,
     working_dtype,
 )
@@ -57,7 +55,6 @@ class RmsNorm(TransformerOp):
 
     epsilon: float = 1e-6
 
-    kernels = ALSO_ON_310P_AND_910
     fp32_outputs = (1,)
     transcendental = True
 
@@ -108,7 +105,6 @@ class RmsNormGrad(TransformerOp):
     T(v) rounds v to the dtype of the first float input.
     """
 
-    kernels = ALSO_ON_310P_AND_910
     fp32_inputs = (2,)
     fp32_outputs = (1,)
 
@@ -148,7 +144,6 @@ class AddRmsNorm(TransformerOp):
 
     epsilon: float = 1e-6
 
-    kernels = ALSO_ON_310P
     fp32_outputs = (1,)
     transcendental = True
 

@@ -60,6 +60,7 @@ class ScaledProduct(TransformerOp):
         signature, chip = self.infer(*inputs), numerics.chip
         if numerics.is_reference:
             return signature
+        numerics.require_dtypes(self.op_type, (desc.dtype for desc in inputs if desc))
         x, roles = signature.inputs[0], self.roles(len(signature.inputs))
         if x and is_float(x.dtype):
             dtype = numerics.choose_dtype(
@@ -75,7 +76,7 @@ class ScaledProduct(TransformerOp):
         operands = [*zip(roles, signature.inputs), *(("y", y) for y in signature.outputs)]
         narrow = [f"{d.dtype} {r}" for r, d in operands if d and d.dtype in (BFLOAT16, INT4)]
         missing = next(iter(narrow), self.lacking(signature))
-        if missing and chip.generation == "310P":
+        if missing and numerics.forms.basic_transformer_kernels:
             raise NoKernel(f"{chip.name} has no {self.op_type} with {missing}")
         return signature
 

@@ -12,11 +12,11 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import Numerics, exact, fixpipe
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float, is_integer
+from npu_emu.numerics.dtypes import FLOAT32, FLOAT64, is_float, is_integer
 from npu_emu.ops.core.cuts import broadcast_cuts
-from npu_emu.ops.core.op import TileOp
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.operands import Descs, Signature, descs_of
-from npu_emu.ops.transformer.base import Kernels, working_dtype
+from npu_emu.ops.transformer.base import working_dtype
 from npu_emu.ops.transformer.operands import (
     like,
     normalise_flags,
@@ -40,8 +40,6 @@ from npu_emu.ops.transformer.products import (
     saturated,
 )
 from npu_emu.slicing.cuts import AxisType, Cut, Range
-
-_KERNELS: Kernels = {"910B": (FLOAT16, BFLOAT16), "310P": (FLOAT16,)}
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,6 @@ class QuantBatchMatmulV3(ScaledProduct):
     transpose_x1: bool = False
     transpose_x2: bool = False
 
-    kernels = _KERNELS
     input_names = ("x1", "x2", "scale", "offset", "bias", "pertoken_scale")
 
     def validate(self) -> None:
@@ -156,7 +153,6 @@ class WeightQuantBatchMatmulV2(ScaledProduct):
     antiquant_group_size: int = 0
     dtype: int = -1
 
-    kernels = _KERNELS
     input_names = (
         *("x", "weight", "antiquant_scale", "antiquant_offset"),
         *("quant_scale", "quant_offset", "bias"),

@@ -9,9 +9,10 @@ from npu_emu.arguments import require_choice
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.cuts import broadcast_cuts
+from npu_emu.ops.core.mixins import WithUnusedOutputs
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Descs
-from npu_emu.ops.transformer.base import ALSO_ON_310P_AND_910, TransformerOp
+from npu_emu.ops.transformer.base import TransformerOp
 from npu_emu.ops.transformer.derivatives import with_backward
 from npu_emu.ops.transformer.operands import (
     require_floats,
@@ -28,8 +29,6 @@ _DEPTH_LIMIT = 896
 @dataclass(frozen=True)
 class _Rotary(TransformerOp):
     mode: int = HALF
-
-    kernels = ALSO_ON_310P_AND_910
 
     def validate(self) -> None:
         require_choice("mode", self.mode, (HALF, INTERLEAVE))
@@ -71,8 +70,6 @@ class RotaryMul(TransformerOp):
     x, r1 and r2 give RotaryPositionEmbedding in mode 0, with r1 for cos and r2 for sin.
     """
 
-    kernels = ALSO_ON_310P_AND_910
-
     def check(self, x: TensorDesc, r1: TensorDesc, r2: TensorDesc) -> None:
         _check(x=x, r1=r1, r2=r2)
 
@@ -87,7 +84,7 @@ class RotaryMul(TransformerOp):
 
 
 @dataclass(frozen=True)
-class RotaryPositionEmbeddingGrad(_Rotary):
+class RotaryPositionEmbeddingGrad(_Rotary, WithUnusedOutputs):
     """Compute the gradients of RotaryPositionEmbedding.
 
     dy, cos, sin and x give dx = T(dy * cos - R(dy * sin)), dcos and dsin.

@@ -128,5 +128,5 @@ def skip_rounding_before_casts(graph: Graph, target: Target) -> Graph:
 def _unrounding_pass(node: Node, target: Target) -> str:
     if isinstance(node.op, MatMulV2 | BatchMatMulV2):
         return "MatmulCastFusionPass"
-    has_fixpipe = target.numerics.chip.wide_cube
+    has_fixpipe = target.numerics.chip.architecture.fixpipe_activations
     return "FIXPIPEFUSIONPASS" if isinstance(node.op, Conv2D) and has_fixpipe else ""

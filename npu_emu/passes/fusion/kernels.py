@@ -11,11 +11,12 @@ from npu_emu.graph import FusionNote, Graph, Node
 from npu_emu.graph.analysis import UseIndex
 from npu_emu.graph.region import as_region
 from npu_emu.graph.rewrite import Match, Pattern, escaping, rewrite
-from npu_emu.ops import BatchMatMulV2, Conv2D, Elementwise, MatMulV2, Mul, Op, Relu
+from npu_emu.ops import BatchMatMulV2, Conv2D, Elementwise, MatMulV2, Mul, Relu
 from npu_emu.ops.elementwise.activations import LeakyRelu
 from npu_emu.ops.elementwise.arithmetic import ClipByValue, PRelu, Sigmoid
 from npu_emu.passes.target import Target
 
+_ACTIVATIONS = Relu, LeakyRelu, PRelu
 _CONV = Pattern(Conv2D, name="cube")
 _PRODUCTS = {
     "TbeFullyconnectionElemwiseDequantFusionPass": Pattern(MatMulV2, name="cube"),
@@ -48,10 +49,10 @@ def _as_kernel(
 
 
 def _patterns(target: Target) -> list[tuple[str, Pattern]]:
-    """The longest first. A 910B has separate vector cores, so only its fixpipe joins the cube."""
-    generation = target.numerics.chip.generation
+    """The longest first. Where the vector cores are separate, only the fixpipe joins the cube."""
+    architecture = target.numerics.chip.architecture
     found = []
-    if generation != "910B":
+    if architecture.has_shared_core:
         with_addend = _after(_CONV, where=lambda node: len(node.reads) == 2)
         found += [
             (
@@ -62,15 +63,15 @@ def _patterns(target: Target) -> list[tuple[str, Pattern]]:
             ("ConvClipByValueFusionPass", Pattern(ClipByValue, _CONV)),
             *((name, _after(_after(product))) for name, product in _PRODUCTS.items()),
         ]
-    if generation in ("310B", "910B") and "FIXPIPEFUSIONPASS" in target.fusions:
-        activations: tuple[type[Op], ...] = (
-            (Relu, LeakyRelu, PRelu) if generation == "310B" else (Relu,)
-        )
+    activations = tuple(
+        op for op in _ACTIVATIONS if op.__name__ in architecture.fixpipe_activations
+    )
+    if activations and "FIXPIPEFUSIONPASS" in target.fusions:
         found.append(("TbeConvFixPipeFusionPass", Pattern(activations, _CONV)))
         found += [
             ("TbeMatmulFixPipeFusionPass", Pattern(activations, p)) for p in _PRODUCTS.values()
         ]
-    if generation != "910B":
+    if architecture.has_shared_core:
         found.append(("TbeConvCommonRules0FusionPass", _after(_CONV)))
         found += [(name, _after(product)) for name, product in _PRODUCTS.items()]
     return found

@@ -12,11 +12,6 @@ from npu_emu.ops.convert.ascend_quant import AscendDequant, AscendQuant, PackedR
 from npu_emu.passes.fusion.rules import NearMiss, expect
 from npu_emu.passes.target import Target
 
-_PASSES = {
-    "310P": "V200RequantFusionPass",
-    "310B": "FIXPIPEFUSIONPASS",
-    "910B": "FIXPIPEFUSIONPASS",
-}
 _CHANNEL_GRAIN = 16
 
 _Branch = tuple[Node, ...]
@@ -25,9 +20,9 @@ _Branch = tuple[Node, ...]
 
 def fuse_requants(graph: Graph, target: Target, names: Names) -> Graph:
     """Replace each AscendQuant that ends such a chain. The rest of the chain is left unread."""
-    name = _PASSES.get(target.numerics.chip.generation, "")
+    name = target.numerics.chip.architecture.requant_pass
     quants = [node for node in graph.steps if isinstance(node.op, AscendQuant)]
-    if name not in target.fusions or not quants:
+    if name is None or name not in target.fusions or not quants:
         return graph
     index, edits, notes = UseIndex(graph), {}, []
     for quant in quants:

@@ -38,14 +38,11 @@ class Budget:
         reserved: int = 0,
         double_l0c: bool = False,
     ) -> None:
-        chip = find_chip(soc)
-        for name in ("ai_cores", "vector_cores", "ub", "l1", "l0a", "l0b", "l0c"):
-            as_integer(f"a chip's {name}", getattr(chip, name), least=int(name != "vector_cores"))
         require(double_buffer in (True, False), "double_buffer is true or false")
         require(double_l0c in (True, False), "double_l0c is true or false")
         set_fields(
             self,
-            chip=chip,
+            chip=find_chip(soc),
             double_buffer=bool(double_buffer),
             scratch=as_integer("scratch", scratch, least=0),
             reserved=as_integer("reserved", reserved, least=0),
@@ -71,10 +68,10 @@ class Budget:
         return {"UB": chip.ub, "L1": chip.l1, "L0A": chip.l0a, "L0B": chip.l0b, "L0C": chip.l0c}
 
     def cores_for(self, op: Op) -> int:
-        """Count the cores for `op`. With few vector cores, the AI cores run vector operators."""
+        """Count the cores for `op`."""
         chip = self.chip
         uses_cube = any(member.unit == "cube" for member in member_ops(op))
-        return chip.ai_cores if uses_cube else max(chip.ai_cores, chip.vector_cores)
+        return chip.ai_cores if uses_cube else chip.vector_units
 
 
 def as_budget(budget: Budget | Chip | str) -> Budget:

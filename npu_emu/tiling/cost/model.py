@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_emu.chips import UB_BLOCK_BYTES
+from npu_emu.graph.region import takes_indices
 from npu_emu.layout import Format, TensorDesc
 from npu_emu.layout.blocking import TILE_ROWS, ceil_div
 from npu_emu.ops.core.images import spatial_shape
@@ -145,7 +146,10 @@ class CostModel:
             result = math.prod(self.bound.outputs[0].shape) * _ACCUMULATOR_BYTES
             yield "L0C", "y0", (1 + budget.double_l0c) * result * self._fraction(("y", 0))
             return
-        yield from (("UB", label(name), slots * self._held(name)) for name in self.tensors)
+        # A gather fetches what its indices name, and leaves the table in global memory.
+        gathers = self.bound.op.moves_data and takes_indices(self.bound.op)
+        loaded = (name for name in self.tensors if not (gathers and name == ("x", 0)))
+        yield from (("UB", label(name), slots * self._held(name)) for name in loaded)
         for index, desc in enumerate(self.bound.outputs):
             combining = [d for d in self.dimensions if d.axis.combines(index)]
             if combining:

@@ -26,7 +26,6 @@ from npu_emu.timing.cube_blocks import Blocks, Panels, time_of_blocks
 from npu_emu.timing.library import library_time, summing_time
 from npu_emu.timing.memory import CONTIGUOUS, Runs
 from npu_emu.timing.products import Product, products_of
-from npu_emu.timing.rates import rates_of
 from npu_emu.timing.result import Time
 from npu_emu.timing.vector_tiles import Loads, time_of_tiles
 from npu_emu.timing.vector_work import INSTRUCTION_START, vector_work
@@ -40,12 +39,12 @@ def time_of(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> Ti
 
     A node that is not cut, and each shard of one, runs in a kernel of the library.
     """
-    bound, rates = schedule.bound, rates_of(budget.chip)
+    bound, chip = schedule.bound, budget.chip
     if schedule.at(Level.MESH) or not (schedule.tile_loops or schedule.staging):
         shard = _largest_tile(bound, schedule.tile_loops)
-        return library_time(shard.op, shard.signature, rates)
+        return library_time(shard.op, shard.signature, chip)
     if isinstance(bound.op, Attention):
-        return time_of_attention(bound.op, bound.signature, rates, attention_tile(schedule), cores)
+        return time_of_attention(bound.op, bound.signature, chip, attention_tile(schedule), cores)
     if all(member.op.unit == "vector" for member in bound.members):
         return _on_vector_cores(schedule, budget, cores)
     is_product = len(bound.members) == 1 and len(products_of(bound.op, bound.signature)) == 1
@@ -54,8 +53,8 @@ def time_of(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> Ti
     # No formula knows its tiles, so the library's time grows by idle cores and repeated work.
     core_of_block = launch(schedule, cores).cores
     busiest = np.bincount(core_of_block).max() / len(core_of_block)
-    factor = busiest * rates.cubes * (1 + work_done_twice(bound, schedule.tile_loops))
-    return replace(library_time(bound.op, bound.signature, rates).times(factor), family=None)
+    factor = busiest * chip.ai_cores * (1 + work_done_twice(bound, schedule.tile_loops))
+    return replace(library_time(bound.op, bound.signature, chip).times(factor), family=None)
 
 
 class _Trips:
@@ -87,7 +86,7 @@ def _product(tile: BoundOp) -> Product:
 
 
 def _on_cubes(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> Time:
-    bound, started, rates = schedule.bound, launch(schedule, cores), rates_of(budget.chip)
+    bound, started, chip = schedule.bound, launch(schedule, cores), budget.chip
     blocks, first = _Trips(bound, started.loops, started.order), bound.inputs[bound.op.main_input]
     assert first
     staged, base = (_largest_tile(bound, schedule.down_to(at)) for at in (Level.L1, Level.L0))
@@ -117,10 +116,10 @@ def _on_cubes(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> 
         first.dtype,
     )
     time = time_of_blocks(
-        found, rates, double_buffer=budget.double_buffer, double_l0c=budget.double_l0c
+        found, chip, double_buffer=budget.double_buffer, double_l0c=budget.double_l0c
     )
     parts = math.prod(len(loop.spans) for loop in started.loops if loop.axis.is_reduced)
-    time = time.then(summing_time(parts, result, rates)) if parts > 1 else time
+    time = time.then(summing_time(parts, result, chip)) if parts > 1 else time
     return time if taps == 1 and "C" not in result.blocking.names else replace(time, family=None)
 
 
@@ -174,7 +173,7 @@ def _on_vector_cores(schedule: Schedule, budget: Budget, cores: int) -> Time:
         [loads(index, desc) for index, desc in enumerate(bound.inputs) if desc],
         tiles.each(cycles),
         tiles.each(written),
-        rates_of(budget.chip),
+        budget.chip,
         double_buffer=budget.double_buffer,
     )
 

@@ -1,13 +1,15 @@
 """Reads the JSON that `Plan.save` writes, and that users edit."""
 
+import inspect
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, replace
+from dataclasses import replace
 from typing import Any
 
 from jax.sharding import Mesh
 
+from npu_emu.arguments import as_names
 from npu_emu.chips import Chip
-from npu_emu.errors import blame, require, unknown
+from npu_emu.errors import blame, require, require_known, unknown
 from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
@@ -27,7 +29,7 @@ from npu_emu.tiling.schedule.levels import read_levels
 _CUTS = ("tiles", "sizes", "ranges", "flat", "levels", "shards")
 _OPTIONS = ("cores", "swizzle", "split_k")
 _NODE_KEYS = ("name", "shape", "chain", *_CUTS, *_OPTIONS, "order", "derived")
-_PLAN_KEYS = ("format", "version", "devices", "mesh", "must_fit", "budget", "nodes")
+_PLAN_KEYS = ("format", "version", "devices", "mesh", "must_fit", "exempt", "ok", "budget", "nodes")
 
 
 def load_plan(
@@ -53,8 +55,10 @@ def load_plan(
 def from_document(
     content: Mapping[str, Any], subject: BoundSubject, mesh: Mesh | None = None
 ) -> Plan:
-    content = _fields_of("a plan", _as_version_2(content), _PLAN_KEYS)
-    require(content.get("must_fit", True) in (True, False), '"must_fit" is true or false')
+    content = _fields_of("a plan", content, _PLAN_KEYS)
+    # Version 1 did not ask whether the tiles fit, and version 2 asked it only of what is cut.
+    must_fit = content.get("must_fit", content.get("version") != 1)
+    require(must_fit in (True, False), '"must_fit" is true or false')
     require(isinstance(content.get("nodes"), list), 'a plan needs a list of "nodes"')
     if mesh is None and (devices := content.get("mesh", content.get("devices"))) is not None:
         mesh = as_mesh(devices, keep_axes=True)
@@ -81,12 +85,11 @@ def from_document(
                 requests[name] = _request(entry, mesh, budget)
     plan = assemble(subject, graph, requests, budget, mesh, strict=True)
     ordered = tuple(_ordered(node, entries.get(node.name, {})) for node in plan.nodes)
-    return replace(plan, nodes=ordered, must_fit=content.get("must_fit", True))
-
-
-def _as_version_2(content: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Version 1 had no levels and no mesh, and its check did not ask whether the tiles fit."""
-    return {"must_fit": False, **content} if content.get("version") == 1 else content
+    exempt = as_names('"exempt"', content.get("exempt"))
+    require_known("node", exempt, nodes)
+    if must_fit and content.get("version") == 2:
+        exempt = tuple(node.name for node in ordered if not (node.splits or node.staging))
+    return replace(plan, nodes=ordered, must_fit=must_fit and mesh is None, exempt=exempt)
 
 
 def _fields_of(what: str, given: Any, known: tuple[str, ...]) -> dict[str, Any]:
@@ -99,8 +102,11 @@ def _fields_of(what: str, given: Any, known: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _instance(cls: Any, what: str, given: Any) -> Any:
-    values = _fields_of(what, given, tuple(field.name for field in fields(cls)))
-    missing = [f.name for f in fields(cls) if f.default is MISSING and f.name not in values]
+    parameters = inspect.signature(cls).parameters
+    values = _fields_of(what, given, tuple(parameters))
+    missing = [
+        name for name, p in parameters.items() if p.default is p.empty and name not in values
+    ]
     require(not missing, f"{what} also needs {' and '.join(missing)}")
     return cls(**values)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 from jax.sharding import Mesh
 
 from npu_emu._jax import is_traced
+from npu_emu.arguments import as_flag
 from npu_emu.chips import CHIPS
 from npu_emu.errors import require, unknown
 from npu_emu.graph import Graph, Region
 from npu_emu.ops import Op
-from npu_emu.reporting.reports import Block, Report, Table, byte_size
+from npu_emu.reporting.reports import Block, Report, Table, Verdict, byte_size
 from npu_emu.runtime import Model
 from npu_emu.runtime.width import require_no_float64
 from npu_emu.slicing.axes import length
@@ -39,7 +40,8 @@ class Plan(Report):
         graph: the subject's, with each chain as one node.
         nodes: the plan of each node, in order.
         mesh: the devices of a sharded plan.
-        must_fit: whether a check fails if tiles do not fit the budget.
+        must_fit: whether its tiles are a core's, and so must fit the budget.
+        exempt: the nodes that need not fit even so.
     """
 
     subject: BoundSubject
@@ -48,9 +50,10 @@ class Plan(Report):
     budget: Budget
     mesh: Mesh | None = None
     must_fit: bool = False
+    exempt: tuple[str, ...] = ()
 
     _kind = "plan"
-    _version = 2
+    _version = 3
 
     @property
     def microseconds(self) -> float:
@@ -59,10 +62,21 @@ class Plan(Report):
 
     @cached_property
     def misfits(self) -> tuple[str, ...]:
-        """For each node whose tiles overflow a buffer of the budget's chip, what it lacks."""
-        tiled = (p for p in self.nodes if (p.splits or p.staging) and not p.sharded)
-        lacks = ((plan.name, plan.why_no_fit()) for plan in tiled)
+        """For each node, cut or whole, that must fit the budget and does not, what it lacks."""
+        judged = (p for p in self.nodes if self.must_fit and p.name not in self.exempt)
+        lacks = ((p.name, p.why_no_fit()) for p in judged if isinstance(p.node.op, Op))
         return tuple(f"node {name!r} {lack}" for name, lack in lacks if lack)
+
+    @property
+    def ok(self) -> bool:
+        """Whether all that must fit does."""
+        return not self.misfits
+
+    def judging_fit(self, must_fit: bool) -> "Plan":
+        """Give the same plan, with the fit of every node judged or of none."""
+        must_fit = as_flag("must_fit", must_fit)
+        require(not (must_fit and self.mesh), "shards are not a core's tiles; leave out must_fit")
+        return replace(self, must_fit=must_fit, exempt=())
 
     def node(self, name: str | None = None) -> NodePlan:
         """Give the plan of the node called `name`, or of the only one that is cut."""
@@ -122,17 +136,24 @@ class Plan(Report):
             f"{halos} along a window, {reductions} along a reduction"
         )
 
-    def fit_notes(self) -> Iterator[str]:
-        if self.misfits:
-            first, *others = self.misfits
-            more = f" Nor do those of {len(others)} more nodes." if others else ""
-            yield f"The tiles do not fit {self.budget.chip.name}: {first}.{more}"
+    def describe_fit(self) -> str:
+        chip = self.budget.chip.name
+        if not self.must_fit:
+            return "Only the arithmetic is judged, and not whether a core could hold it."
+        if self.ok:
+            but = f", but for {len(self.exempt)} nodes that the plan exempts" * bool(self.exempt)
+            return f"The tiles fit {chip}{but}."
+        first, *others = self.misfits
+        more = f" Nor do those of {len(others)} more nodes." if others else ""
+        return (
+            f"The tiles do not fit {chip}: {first}.{more} To judge the arithmetic alone, give "
+            "must_fit=False (--must_fit=false)."
+        )
 
     def _blocks(self) -> Iterator[Block]:
         yield f"{self.summary()}. Buffers of {self.budget}."
         yield Table("", _COLUMNS, list(map(_row, self.nodes)))
         cut = [plan for plan in self.nodes if plan.splits] or self.nodes
-        yield from self.fit_notes()
         yield from _collectives(self.nodes)
         if len(cut) == 1 and isinstance(cut[0].node.op, Op):
             yield from _details(cut[0])
@@ -141,6 +162,8 @@ class Plan(Report):
                 f"The nodes' estimated times add up to {describe_time(self.microseconds)} on "
                 f"{self.budget.chip.name}. No such sum was checked against a device."
             )
+        if not self.ok:
+            yield Verdict(False, self.describe_fit())
 
     def _content(self) -> Mapping[str, Any]:
         chip = self.budget.chip
@@ -149,6 +172,8 @@ class Plan(Report):
             "devices": self.mesh.size if self.mesh else None,
             "mesh": dict(self.mesh.shape) if self._has_named_axes and self.mesh else None,
             "must_fit": self.must_fit,
+            "exempt": self.exempt,
+            "ok": self.ok,
             "budget": {"soc": chip.name if CHIPS.get(chip.name) == chip else chip, **options},
             "nodes": list(map(self._entry, self.nodes)),
         }

@@ -49,6 +49,7 @@ def make_plan(
     nodes: Iterable[str] | None = None,
     chains: Iterable[tuple[str, str]] = (),
     budget: Budget | Chip | str | None = None,
+    must_fit: bool | None = None,
     numerics: Numerics | None = None,
 ) -> Plan:
     """Plan tiles. If nothing says how to cut, the planner chooses tiles that fit the chip.
@@ -74,8 +75,10 @@ def make_plan(
         cores: how many share the tiles; by default, all that the chip has.
         nodes: cut only these, by name. By default it is all that can be cut as asked.
         chains: (first, last) node names; the nodes from one to the other are tiled depth first.
-        budget: a chip, its name or a `Budget`; by default, the chip that is emulated. With
-            `budget` or `levels`, a check fails if the tiles do not fit.
+        budget: a chip, its name or a `Budget`; by default, the chip that is emulated.
+        must_fit: whether every node must fit the budget; False leaves the arithmetic alone to be
+            judged. By default a core's tiles must: those of an operator, and of a model with
+            `budget`, `levels`, `flat` or the planner's own choice. Shards never do.
         numerics: the chip's behaviour, for an operator.
 
     Examples:
@@ -95,7 +98,7 @@ def make_plan(
     chosen = known if nodes is None else as_names("nodes", nodes)
     if mesh and shards is not None:
         check_shards(shards, mesh.axis_names, known)
-    must_fit = budget is not None or levels is not None
+    is_for_cores = isinstance(model_or_op, Op) or (budget, levels, flat) != (None, None, None)
     budget = as_budget(subject.numerics.chip if budget is None else budget)
     levels, used, buffering = from_ascend_c(levels)
     require(None in (cores, used) or cores == used, f"cores is {cores}, but usedCoreNum is {used}")
@@ -121,7 +124,8 @@ def make_plan(
     if shards and not strict:
         _require_used(plan, shards)
     plan = _with_misfits_noted(plan, chosen) if request.is_open else plan
-    return replace(plan, must_fit=must_fit)
+    by_default = mesh is None and (is_for_cores or request.is_open)
+    return plan.judging_fit(by_default if must_fit is None else must_fit)
 
 
 def chained(subject: BoundSubject, chains: Iterable[tuple[str, str]]) -> Graph:

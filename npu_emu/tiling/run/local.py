@@ -16,6 +16,7 @@ from npu_emu.numerics import Numerics, exact
 from npu_emu.numerics.dtypes import held_as
 from npu_emu.ops import Conv2D, Conv3D, Op
 from npu_emu.ops.core.images import pixel_axes, resized, spatial_letters, spatial_shape
+from npu_emu.ops.core.mixins import with_kernel_of
 from npu_emu.ops.core.operands import Tensors, descs_of
 from npu_emu.slicing import AxisType
 from npu_emu.slicing.axes import length, unmerged_shape
@@ -87,8 +88,7 @@ def _with_pads_as_data(bound: BoundOp, inputs: Tensors) -> tuple[BoundOp, Tensor
     data = op.window(spatial_shape(filter.desc)).pad(x.data, axes)
     extents = dict(zip(spatial_letters(x.desc), (data.shape[axis] for axis in axes)))
     inputs = Tensor(data, resized(x.desc, **extents)), filter, *bias
-    unpadded = replace(op, pads=(0,) * len(op.pads))
-    unpadded = unpadded.blocked() if op.runs_blocked else unpadded
+    unpadded = with_kernel_of(op, replace(op, pads=(0,) * len(op.pads)))
     return BoundOp(unpadded, descs_of(inputs), bound.outputs), inputs
 
 

@@ -10,8 +10,9 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
+from npu_emu.ops.core.cuttable import TileOp
+from npu_emu.ops.core.mixins import with_kernel_of
 from npu_emu.ops.core.online import OnlineReduction, Statistics
-from npu_emu.ops.core.op import TileOp
 from npu_emu.ops.core.operands import (
     Descs,
     Signature,
@@ -91,4 +92,4 @@ class BoundOp:
 
     def tile(self, cut: Cut, span: Range) -> TileOp:
         op, ranges = self.op.tile(cut, span, self.inputs)
-        return TileOp(op.blocked() if self.op.runs_blocked else op, ranges)
+        return TileOp(with_kernel_of(self.op, op), ranges)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from npu_emu.graph import Node, Region
 from npu_emu.ops import Op
-from npu_emu.ops.core.op import TileOp
+from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.axes import length
 from npu_emu.slicing.cuts import Range

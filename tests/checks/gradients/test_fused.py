@@ -85,7 +85,8 @@ def test_the_mean_term_of_a_long_row_shows():
 def test_stated_intermediates_move_the_bound():
     assert not check("", 4, intermediates="none").ok
     assert check("", 4, intermediates=["operands"]).ok
-    assert "is not used" in check("", subject=numpy_attention, intermediates="none").notes[0]
+    with pytest.raises(npu.NpuEmuError, match="cannot be followed"):
+        check("", subject=numpy_attention, intermediates="none")
 
 
 def test_a_standard_decides_and_says_which_rule_failed():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import npu_emu as npu
-from npu_emu.checks.judging import Expectation, as_standard
-from npu_emu.checks.judging.standards import by_standard
+from npu_emu.checks.judging import Expectation
+from npu_emu.checks.judging.standards import as_standard, by_standard
 from npu_emu.layout import TensorDesc
 
 COUNT = 2000

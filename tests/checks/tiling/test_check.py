@@ -161,8 +161,8 @@ def test_movement_and_max_must_be_exact(op):
 
 def test_the_bound_of_a_sum_is_the_stated_one():
     x = np.tile(np.float32([1, -1]), 5000)[None]
-    [node] = check_tiling(ops.ReduceSum([1]), [x], {"K": 3}).nodes
-    assert node.rule == "sum, n = 10,000"
+    [node] = check_tiling(ops.ReduceSum([1]), [x], {"K": 3}, actual=np.float32([0.5])).nodes
+    assert (node.rule, node.ok) == ("sum", True)
     assert node.allowed == pytest.approx(16 * 100 * 2**-24 * 10_000, rel=0.05)
 
 

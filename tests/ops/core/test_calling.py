@@ -3,15 +3,16 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from npu_emu import NpuEmuError, ops, tiling
+from npu_emu import NpuEmuError, tiling
 from npu_emu.ops.core.calling import grouped
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.mixins import WithLists, WithUnusedOutputs
 
 X = np.float32([1, 2, 3, 4])
 
 
 @dataclass(frozen=True)
-class Affine(ops.Op):
+class Affine(WithUnusedOutputs):
     """Gives y, an unused output, and x again."""
 
     def compute(self, x, scale=None, shift=None):
@@ -25,7 +26,7 @@ class Affine(ops.Op):
 
 
 @dataclass(frozen=True)
-class SumOfLists(ops.Op):
+class SumOfLists(WithLists):
     list_lengths: tuple[int, ...] = ()
 
     input_names = ("added", "factor", "taken")

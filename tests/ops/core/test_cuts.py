@@ -15,7 +15,7 @@ from npu_emu.ops.nn.axis_norm import NormStatistics
 from npu_emu.ops.nn.batch_norm import BatchNorm
 from npu_emu.ops.nn.grid_sample import GridSample
 from npu_emu.ops.nn.group_norm import InstanceNorm
-from npu_emu.ops.nn.layer_norm import RmsNorm
+from npu_emu.ops.nn.layer_norm import RMSNormalization
 from npu_emu.ops.nn.resize import ResizeD
 from npu_emu.ops.tensor import cumulative, indexing, positions, reduction, selection
 from npu_emu.ops.tensor.movement import TileD
@@ -50,7 +50,7 @@ CASES = [
     (positions.ReverseSequence(1, 0), X, np.int32([3, 2])),
     (positions.ScatterCache(), X, normal(2, 2, 6), np.int32([1, 2])),
     (InstanceNorm(), X, normal(4), normal(4, seed=1)),
-    (RmsNorm(), X, normal(4, 6)),
+    (RMSNormalization(), X, normal(4, 6)),
     (BatchNorm(), X, *normal(4, 4)),
     (NormStatistics([2]), X),
     (GridSample(), IMAGE, normal(2, 2, 4, 2)),

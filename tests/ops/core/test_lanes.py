@@ -10,7 +10,7 @@ from npu_emu.ops.elementwise import activations
 from npu_emu.ops.elementwise import arithmetic as elementwise
 from npu_emu.ops.nn.axis_norm import MVNV2, LpNormalize
 from npu_emu.ops.nn.group_norm import GroupNorm, InstanceNorm
-from npu_emu.ops.nn.layer_norm import RmsNorm
+from npu_emu.ops.nn.layer_norm import RMSNormalization
 from npu_emu.ops.nn.pooling import LpPool
 from npu_emu.ops.nn.resize import ResizeD
 from npu_emu.ops.nn.softmax import LogSoftmaxV2
@@ -64,7 +64,7 @@ CASES = [
         LpPool((1, 1, 3, 5), (1, 1, 1, 1)), lambda x: np.linalg.norm(x, axis=(2, 3), keepdims=True)
     ),
     case(
-        RmsNorm(3, 0.0),
+        RMSNormalization(3, 0.0),
         lambda x, gamma: x / np.sqrt(np.square(x).mean(3, keepdims=True)) * gamma,
         normal(5),
     ),

@@ -11,6 +11,7 @@ import pytest
 import npu_emu as npu
 from npu_emu import ops
 from npu_emu.layout import Tensor, TensorDesc, pack, unpack
+from npu_emu.ops.core.mixins import WithBlockedTwin
 from npu_emu.ops.core.operands import as_tuple
 from tests.support.oracle import assert_close, assert_zero_padding, normal, with_nan_padding
 
@@ -161,7 +162,7 @@ def test_a_tensor_is_not_mistaken_for_an_array():
 
 def test_a_blocked_twin_runs_its_own_kernel_whole_and_in_tiles():
     @dataclass(frozen=True)
-    class Twinned(ops.Elementwise):
+    class Twinned(ops.Elementwise, WithBlockedTwin):
         factor: float = 1.0
 
         def compute(self, x):

@@ -55,3 +55,17 @@ def test_a_group_changes_no_bit_and_hides_its_inner_tensors_from_a_dump(tmp_path
     *_, (_, [last]) = model.trace(X)
     np.testing.assert_array_equal(last.data, npu.load(source, "Ascend310P3")(X)["c_out"])
     assert [name.split(".")[0] for name in write_reference(model, X, tmp_path)] == ["c"]
+
+
+@pytest.mark.parametrize("soc", ["Ascend310P3", "Ascend910B1"])
+@pytest.mark.parametrize("fusion", [True, False])
+@pytest.mark.parametrize(
+    "nodes", [SWISH, RESIDUAL, [PRODUCT, step("Sigmoid", "@a", "b"), step("Exp", "@b", "c")]]
+)
+def test_lower_dumps_and_estimate_mean_the_same_kernels(nodes, soc, fusion, tmp_path):
+    model = npu.load(make_model(nodes, X, weights=WEIGHTS), soc, fusion=fusion)
+    kernels = model.lower(X).nodes
+    timed = sorted((row.name, row.origins) for row in npu.estimate(model, X).rows)
+    assert timed == sorted((node.name, node.origins) for node in kernels)
+    dumped = {name.split(".")[0] for name in write_reference(model, X, tmp_path)}
+    assert dumped == {node.origins[-1] for node in kernels if not node.inserted}

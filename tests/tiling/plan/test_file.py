@@ -1,4 +1,4 @@
-"""Version 2 of the plan file. The stored files of version 1 are among the compatibility tests."""
+"""The plan file. The files that releases stored are among the compatibility tests."""
 
 import json
 
@@ -27,16 +27,19 @@ def opened(tmp_path, **content):
 def test_a_schedule_in_levels_is_stored_whole(how, tmp_path):
     plan = tiling.make_plan(*SUBJECT, **how)
     again = opened(tmp_path, **plan.to_dict())
-    assert plan.to_dict()["version"] == 2
+    assert plan.to_dict()["version"] == 3
     assert again.to_dict() == plan.to_dict()
     assert again.node().core_numbers.tolist() == plan.node().core_numbers.tolist()
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_only_tiles_of_version_2_must_fit(version, tmp_path):
-    plan = opened(tmp_path, version=version, nodes=[{"name": "MatMulV2", "sizes": {"M": 256}}])
-    assert (plan.must_fit, len(plan.misfits)) == (version == 2, 1)
-    assert opened(tmp_path, **plan.to_dict()).must_fit == plan.must_fit
+@pytest.mark.parametrize(
+    ("version", "cut", "whole"), [(1, True, True), (2, False, True), (3, False, False)]
+)
+def test_each_version_keeps_its_verdict_on_what_does_not_fit(version, cut, whole, tmp_path):
+    for nodes, ok in ([{"name": "MatMulV2", "sizes": {"M": 256}}], cut), ([], whole):
+        plan = opened(tmp_path, version=version, nodes=nodes)
+        assert not plan.node().figures.fits
+        assert plan.ok is opened(tmp_path, **plan.to_dict()).ok is ok
 
 
 def test_a_node_may_have_ascend_cs_names(tmp_path):

@@ -189,13 +189,3 @@ def test_a_model_is_planned_from_descs_as_from_arrays():
 def test_chains_that_are_no_list_are_refused():
     with pytest.raises(npu.NpuEmuError, match="chains takes a list"):
         make_plan(CONV, OPERANDS, chains=3)
-
-
-def test_a_chip_of_an_unknown_generation_has_no_times():
-    chip = replace(find_chip("Ascend910B1"), name="mine", generation="999")
-    with pytest.raises(npu.NpuEmuError, match="unknown generation of chips '999'"):
-        make_plan(CONV, OPERANDS, minimise="time", budget=chip)
-
-
-def test_a_sweep_over_no_sizes_is_empty():
-    assert sweep(CONV, OPERANDS, levels={"L1": {"H": []}}) == []

@@ -15,13 +15,18 @@ from npu_emu.graph import Value
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.onnx_io.tensors import onnx_dtype
-from npu_emu.ops.convert.quantisation import AscendRequant, Dequantize, DynamicQuant, Quantize
+from npu_emu.ops.convert.quantisation import (
+    AscendRequant,
+    Dequantize,
+    DynamicQuantizeLinear,
+    Quantize,
+)
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.cube.int8 import QuantBatchMatmul, QuantConv2D
 from npu_emu.ops.extras.gguf import DequantizePacked
 from npu_emu.ops.tensor.indexing import GatherV2
 
-parser("DynamicQuantizeLinear")(DynamicQuant)
+parser("DynamicQuantizeLinear")(DynamicQuantizeLinear)
 
 
 @parser("QuantizeLinear")

@@ -17,7 +17,7 @@ from npu_emu.ops.elementwise.arithmetic import Sub
 from npu_emu.ops.nn.axis_norm import MVNV2, LpNormalize, NormStatistics
 from npu_emu.ops.nn.batch_norm import BatchNorm, BNFold, BNInference
 from npu_emu.ops.nn.group_norm import GroupNorm, InstanceNorm
-from npu_emu.ops.nn.layer_norm import RmsNorm
+from npu_emu.ops.nn.layer_norm import RMSNormalization
 from npu_emu.ops.nn.lrn import LRN
 from npu_emu.ops.tensor.reduction import ReduceMean
 
@@ -85,7 +85,7 @@ def rms_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    y = node.emit(RmsNorm(axis, epsilon), _stashed(node, x, stash_type), scale)
+    y = node.emit(RMSNormalization(axis, epsilon), _stashed(node, x, stash_type), scale)
     return converted(node, y, scale.dtype)
 
 
