@@ -3,6 +3,7 @@ from collections import Counter
 from npu_emu.atc.core_dtypes import AI_CPU_IF_UNLISTED, AI_CPU_ONLY, REWRITTEN, core_dtypes
 from npu_emu.atc.limits import LEFT_OUT, LIMITS
 from npu_emu.atc.parsers import parser_table
+from npu_emu.chips import find_chip
 
 
 def test_every_limit_of_the_table_is_checked_or_left_out_on_purpose():
@@ -20,7 +21,7 @@ def test_opsets_may_have_gaps():
 
 
 def test_the_lists_of_operators_name_rows_of_the_tables():
-    table = core_dtypes("310P")
+    table = core_dtypes(find_chip("Ascend310P3"))
     assert AI_CPU_IF_UNLISTED.issubset(table)
     assert {table[device_op] for device_op in REWRITTEN} == {frozenset()}
     assert AI_CPU_ONLY.issubset(op_type for _, op_type in parser_table())

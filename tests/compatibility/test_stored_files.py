@@ -9,13 +9,15 @@ import pytest
 
 import npu_emu as npu
 from npu_emu import tiling
-from tests.compatibility.stored_files import PLANS, REPORTS, make_plan
+from tests.compatibility.stored_files import PLANS, REPORTS
 
-VERSION_1 = Path(__file__).parent / "stored/version_1"
+STORED = Path(__file__).parent / "stored"
 
 
-def stored(name):
-    return json.loads((VERSION_1 / name).read_text())
+def stored(pattern):
+    """One case for each such file, of every release."""
+    paths = sorted(STORED.glob(f"*/{pattern}"))
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}-{p.stem}")
 
 
 def assert_includes(actual, expected, place=""):
@@ -40,33 +42,35 @@ def key_paths(content, place=""):
     return {f"{place}/{key}" for key in content}.union(*inner)
 
 
-@pytest.mark.parametrize("name", PLANS)
-def test_a_stored_plan_opens_with_the_same_tiles_and_figures(name):
-    subject, inputs, _ = PLANS[name]()
-    opened = tiling.load_plan(VERSION_1 / f"plan_{name}.json", subject, inputs)
-    nodes, fresh = stored(f"plan_{name}.json")["nodes"], make_plan(name).to_dict()
-    assert_includes(fresh["nodes"], nodes)
-    # What a node that stayed whole derives depends on the request, which no file holds.
-    for node in (*nodes, *fresh["nodes"]):
-        if node["derived"].get("tiles") == 1:
+@stored("plan_*.json")
+def test_a_stored_plan_opens_with_the_same_tiles_and_figures(path):
+    subject, inputs, _ = PLANS[path.stem.removeprefix("plan_")]()
+    old, opened = json.loads(path.read_text()), tiling.load_plan(path, subject, inputs).to_dict()
+    for node in old["nodes"]:
+        node["derived"].pop("microseconds", None)  # The time model is free to improve.
+        if node["derived"].get("op_type") == "GatherV2":  # Its table was wrongly counted in UB.
+            del node["derived"]["buffers"]["UB"]["x0"], node["derived"]["fullest"]
+        if node["derived"].get("tiles") == 1:  # These depend on the request, which no file holds.
             del node["derived"]["notes"], node["derived"]["core_balance"]
-    assert_includes(opened.to_dict()["nodes"], nodes)
-    assert_includes(opened.to_dict()["budget"], stored(f"plan_{name}.json")["budget"])
-    assert_includes(opened.to_dict(), fresh | {"must_fit": False})  # Version 1 never asked that.
+    assert_includes(opened["nodes"], old["nodes"])
+    assert_includes(opened["budget"], old["budget"])
+    assert opened["must_fit"] == old.get("must_fit", False)  # Version 1 never asked for that.
 
 
-@pytest.mark.parametrize("name", REPORTS)
-def test_a_report_has_every_key_of_a_stored_one(name):
-    old, new = stored(f"report_{name}.json"), REPORTS[name]().to_dict()
+@stored("report_*.json")
+def test_a_report_has_every_key_of_a_stored_one(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    old = json.loads(path.read_text())
+    new = json.loads(json.dumps(REPORTS[path.stem.removeprefix("report_")]().to_dict()))
     assert key_paths(old) - key_paths(new) == set()
-    for key in ("format", "ok", "verdict", "first_bad"):
+    for key in ("format", "verdict", "first_bad"):
         assert new.get(key) == old.get(key)
 
 
-def test_a_stored_manifest_judges_results(tmp_path):
-    golden = VERSION_1 / "golden"
-    results = Path(shutil.copytree(golden, tmp_path / "results"))
-    assert npu.verify_golden(golden, results).ok
+@stored("golden")
+def test_a_stored_manifest_judges_results(path, tmp_path):
+    results = Path(shutil.copytree(path, tmp_path / "results"))
+    assert npu.verify_golden(path, results).ok
     [output] = results.glob("output_*.bin")
     (np.fromfile(output, np.float32) * 1.01).tofile(output)
-    assert not npu.verify_golden(golden, results).ok
+    assert not npu.verify_golden(path, results).ok

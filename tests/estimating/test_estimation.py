@@ -56,7 +56,7 @@ def test_rows_come_slowest_first_and_conversions_are_marked():
     times = [row.microseconds for row in found.rows]
     assert times == sorted(times, reverse=True)
     assert found.microseconds == sum(times)
-    assert sorted(row.mark for row in found.rows) == ["", "", "conversion", "conversion"]
+    assert sorted(row.mark for row in found.rows) == ["", "", *["conversion"] * 4]
     assert "median error is 11%" in str(found)
 
 

@@ -290,7 +290,7 @@ def test_parameters_and_their_gradients_survive():
         return jax.jit(jax.grad(lambda p: model.apply(p, IMAGE)["relu_out"].sum()))(model.params)
 
     expected, actual = gradients(False), gradients(True)
-    assert actual.keys() == {"w", "b", *STATISTICS}
+    assert actual.keys() == {"w", "b", "g", "beta"}
     for name, slope in expected.items():
         assert_close(actual[name], slope, 1e-4)
     model = npu.load(source, precision="reference", fusion=True)

@@ -38,7 +38,7 @@ CASES = {
     ),
     "rms_norm": (ops.RmsNorm(), [X, GAMMA], rms_norm(WIDE)),
     "add_rms_norm": (ops.AddRmsNorm(), [X, X[::-1], GAMMA], rms_norm(WIDE + WIDE[::-1])),
-    "onnx_rms_norm": (layer_norm.RmsNorm(), [X, GAMMA], rms_norm(WIDE)),
+    "onnx_rms_norm": (layer_norm.RMSNormalization(), [X, GAMMA], rms_norm(WIDE)),
 }
 
 

@@ -99,8 +99,7 @@ def test_wide_integers_do_not_wrap_under_a_callers_jit(how):
     add = make_model([make_node("Add", ["x", "k"], ["y"])], inputs, weights={"k": offsets})
     plan = make_plan(npu.load(add), inputs, **how)
     np.testing.assert_array_equal(plan.run(inputs)["y"], inputs["x"] + offsets)
-    with pytest.raises(npu.NpuEmuError, match="x64"):
-        jax.jit(plan.run)(inputs)
+    np.testing.assert_array_equal(jax.jit(plan.run)(inputs)["y"], inputs["x"] + offsets)
 
 
 def test_devices_cannot_be_added_once_jax_runs():

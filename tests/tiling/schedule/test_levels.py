@@ -80,10 +80,10 @@ def test_a_tiling_that_does_not_fit_names_its_buffer(change, buffer):
 
 def test_a_tiling_that_must_fit_and_does_not_is_not_ok():
     a = normal(256, 256).astype("e")
-    for how, ok in (({"budget": "Ascend910B1"}, False), ({}, True)):
+    for how, ok in (({"budget": "Ascend910B1"}, False), ({}, False), ({"must_fit": False}, True)):
         report = npu.check_tiling(ops.MatMulV2(), [a, a], sizes={"M": 128}, **how)
         assert (report.ok, report.mismatches) == (ok, ())
-        assert "do not fit Ascend910B1" in str(report)
+        assert ok or "do not fit Ascend910B1" in str(report)
     assert not npu.check_tiling(ops.MatMulV2(), [a, a], levels={"L1": {"M": 128}}).ok
 
 
