@@ -6,7 +6,7 @@ from typing import Any
 
 from npu_emu.adapting.command import input_shape_flag
 from npu_emu.adapting.files import OutputFiles
-from npu_emu.adapting.job import Job
+from npu_emu.adapting.job import AdaptJob
 from npu_emu.adapting.report import Adaptation
 from npu_emu.arguments import as_path
 from npu_emu.atc.shape_flags import ANY_SIZE
@@ -70,7 +70,7 @@ def adapt(
         for name, shape in as_input_shapes(input_shapes).items()
     }
     loader = partial(load, soc=soc, precision=precision, input_shape=input_shape_flag(shapes))
-    return Job(
+    return AdaptJob(
         model,
         OutputFiles(as_path("output", output)),
         numerics,

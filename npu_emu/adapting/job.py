@@ -53,7 +53,7 @@ class _Trial:
 
 
 @dataclass(frozen=True)
-class Job:
+class AdaptJob:
     """What to adapt, and how to emulate it.
 
     Attributes:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from npu_emu.atc.sources import ASSUMED, MANUAL_9, SOURCE_9, Source
+from npu_emu.atc.sources import ASSUMED, MANUAL_9, SOURCE_9, Citation
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,7 @@ class ErrorCode:
     """`code` is what the user sees, and `source` is where that is known from."""
 
     code: str
-    source: Source
+    source: Citation
 
 
 NO_PARSER = ErrorCode("E19010 (E13010 in CANN 9)", SOURCE_9)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from npu_emu.atc.sources import SOURCE_9, SOURCE_2022, Source
+from npu_emu.atc.sources import SOURCE_9, SOURCE_2022, Citation
 from npu_emu.atc.tables import read_table
 
 DEFAULT_DOMAIN = "ai.onnx"
@@ -41,7 +41,7 @@ class ParserRow:
     device_ops: tuple[str, ...]
     in_manual_8: bool
     limit_kinds: tuple[str, ...]
-    source: Source
+    source: Citation
 
     def takes(self, opset: int) -> bool:
         return self.opsets is None or opset in self.opsets

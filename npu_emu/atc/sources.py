@@ -7,16 +7,16 @@ Standing = Literal["read", "unverified", "assumed"]
 
 
 @dataclass(frozen=True)
-class Source:
+class Citation:
     """The release that a fact is from, and how far it can be trusted."""
 
     release: str
     standing: Standing
 
 
-SOURCE_9 = Source("CANN 9 sources", "read")
-MANUAL_9 = Source("CANN 9 manual", "read")
-MANUAL_8 = Source("CANN 8 manual", "read")
-MANUAL_5 = Source("CANN 5 manual", "read")
-SOURCE_2022 = Source("CANN sources of 2022", "unverified")
-ASSUMED = Source("CANN 9", "assumed")
+SOURCE_9 = Citation("CANN 9 sources", "read")
+MANUAL_9 = Citation("CANN 9 manual", "read")
+MANUAL_8 = Citation("CANN 8 manual", "read")
+MANUAL_5 = Citation("CANN 5 manual", "read")
+SOURCE_2022 = Citation("CANN sources of 2022", "unverified")
+ASSUMED = Citation("CANN 9", "assumed")

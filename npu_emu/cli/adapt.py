@@ -35,7 +35,7 @@ def adapt(
         seconds: End the search for nodes to keep after this long.
     """
     from npu_emu.adapting.files import OutputFiles
-    from npu_emu.adapting.job import Job
+    from npu_emu.adapting.job import AdaptJob
 
     require(not output.is_dir(), f"--output {output} is a folder; name a file, such as new.onnx")
     flags.require_atc_takes_output_type()
@@ -45,7 +45,7 @@ def adapt(
     if not is_named:
         atc_flags["output"], output = output, Path(f"{output}_adapted.onnx")
     whole = replace(flags, out_nodes=None, output_type=None, strict=False)
-    job = Job(
+    job = AdaptJob(
         model,
         OutputFiles(output, is_named),
         chip.numerics(),

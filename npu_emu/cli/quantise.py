@@ -39,12 +39,12 @@ def quantise(
         input_shape: The shapes in which to read the samples, as in "a:1,3,224,224".
         insert_op_conf: A static AIPP file, through which the samples go.
     """
-    from npu_emu.quantising.job import Job
+    from npu_emu.quantising.job import QuantiseJob
 
     require(input or images == ImageFlags(), "the flags for images need --input")
     common.start()
     flags = ModelFlags(input=input or [], input_shape=input_shape, insert_op_conf=insert_op_conf)
-    job = Job(
+    job = QuantiseJob(
         model,
         output,
         load=lambda path: flags.load(Path(str(path)), ChipFlags(), "reference"),

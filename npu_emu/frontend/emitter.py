@@ -1,20 +1,39 @@
 """What a parser is handed: the node that it parses, and the means to emit device ops for it."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from npu_emu.errors import NpuEmuError, require, warn
+from npu_emu.frontend.builder import Builder
+from npu_emu.frontend.options import FrontendOptions
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 from npu_emu.graph import Control, Value
 from npu_emu.layout import TensorDesc
 from npu_emu.onnx_io.tensors import Dims
 from npu_emu.ops import Op
 
-if TYPE_CHECKING:
-    from npu_emu.frontend.parsing import Parse
+
+class Parsing(Protocol):
+    """The run over a whole graph, as far as one of its nodes needs it."""
+
+    builder: Builder
+    options: FrontendOptions
+    meanings: dict[str, Any]
+    atc_changes: dict[str, str]
+    as_written: Callable[[str], bool]
+
+    def graph(
+        self,
+        graph: OnnxGraph,
+        inputs: Sequence[Any],
+        given: Mapping[str, Any],
+        owner: tuple[str, str] | None = None,
+    ) -> list[Any]: ...
+
+    def end_stage(self) -> Iterator[Value]: ...
 
 
 class NodeContext:
@@ -30,7 +49,7 @@ class NodeContext:
     """
 
     def __init__(
-        self, parse: "Parse", node: OnnxNode, scope: dict[str, Any], origin: tuple[str, str]
+        self, parse: Parsing, node: OnnxNode, scope: dict[str, Any], origin: tuple[str, str]
     ) -> None:
         self.node, self.scope, self.origin = node, scope, origin
         self.builder, self.options = parse.builder, parse.options

@@ -24,7 +24,6 @@ import numpy as np
 from onnx_ir import AttributeType
 
 from npu_emu.errors import require
-from npu_emu.frontend.source import OnnxGraph
 from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
 
@@ -39,7 +38,6 @@ _SINGLE = {
     float: AttributeType.FLOAT,
     str: AttributeType.STRING,
     np.ndarray: AttributeType.TENSOR,
-    OnnxGraph: AttributeType.GRAPH,
 }
 _PLURAL = {int: AttributeType.INTS, float: AttributeType.FLOATS, str: AttributeType.STRINGS}
 
@@ -65,7 +63,7 @@ class Parameter:
             return _SINGLE[type(self.choices[0])]
         if typing.get_origin(self.annotation) in (tuple, list, collections.abc.Sequence):
             return _PLURAL.get(typing.get_args(self.annotation)[0])
-        return _SINGLE.get(self.annotation)
+        return getattr(self.annotation, "attribute_type", _SINGLE.get(self.annotation))
 
     @property
     def is_static(self) -> bool:

@@ -3,17 +3,16 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
+from onnx_ir import AttributeType
 
+from npu_emu.frontend.schema import Parser
 from npu_emu.graph.analysis import dead_after
 from npu_emu.onnx_io.file import OnnxFile
 from npu_emu.onnx_io.tensors import Declared
-
-if TYPE_CHECKING:
-    from npu_emu.frontend.schema import Parser
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class OnnxNode:
     inputs: tuple[str, ...]
     outputs: tuple[Declared, ...]
     attributes: Mapping[str, Any]
-    parser: "Parser | None"
+    parser: Parser | None
     type_groups: tuple[str | None, ...] = ()
     proto: onnx.NodeProto | None = None
     is_expanded: bool = False
@@ -73,6 +72,8 @@ class OnnxNode:
 @dataclass(frozen=True, eq=False)
 class OnnxGraph:
     """Sorted nodes. `constants` holds the initializers and the values of Constant nodes."""
+
+    attribute_type: ClassVar = AttributeType.GRAPH
 
     inputs: tuple[Declared, ...]
     outputs: tuple[Declared, ...]

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_emu.graph import listing
 from npu_emu.layout import TensorDesc
 from npu_emu.ops import Op
-from npu_emu.reporting.reports import Block, Report
 
 
 @dataclass(frozen=True)
@@ -199,7 +197,7 @@ def merged_provenance(nodes: Sequence[Node], results: Sequence[Value]) -> dict[s
 
 
 @dataclass(frozen=True, repr=False)
-class Graph(Report):
+class Graph:
     """Nodes in an order in which they can run.
 
     Attributes:
@@ -218,17 +216,6 @@ class Graph(Report):
     carried: tuple[Value, ...] = ()
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
     fusions: tuple[FusionNote, ...] = field(default=(), compare=False)
-
-    _kind = "graph"
-
-    def _blocks(self) -> Iterator[Block]:
-        return listing.blocks(self)
-
-    def _content(self) -> Mapping[str, Any]:
-        return {
-            "tensors": list(listing.records(self)),
-            "fusions": [note._asdict() for note in self.fusions],
-        }
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:

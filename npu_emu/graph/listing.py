@@ -1,14 +1,13 @@
 """A graph as a table: each tensor's layouts, and the memory that padding costs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from typing import Any
 
+from npu_emu.graph.ir import Graph
 from npu_emu.layout import TensorDesc
-from npu_emu.reporting.reports import Block, Table, byte_size
-
-if TYPE_CHECKING:
-    from npu_emu.graph.ir import Graph
+from npu_emu.reporting.reports import Block, Report, Table, byte_size
 
 _COLUMNS = (
     "node",
@@ -23,14 +22,31 @@ _COLUMNS = (
 )
 
 
-def records(graph: "Graph") -> Iterator[dict[str, Any]]:
+class LoweredGraph(Graph, Report):
+    """A graph that prints as a table, and saves as JSON."""
+
+    _kind = "graph"
+
+    @classmethod
+    def of(cls, graph: Graph) -> "LoweredGraph":
+        return cls(*(getattr(graph, field.name) for field in fields(graph)))
+
+    def _blocks(self) -> Iterator[Block]:
+        return _blocks(self)
+
+    def _content(self) -> Mapping[str, Any]:
+        fusions = [note._asdict() for note in self.fusions]
+        return {"tensors": list(_records(self)), "fusions": fusions}
+
+
+def _records(graph: Graph) -> Iterator[dict[str, Any]]:
     """The inputs, and for each node its weights and outputs; subgraphs follow their node."""
     for value in graph.inputs:
         yield _record(value.name, "", "input", value.desc)
     yield from _node_records(graph)
 
 
-def _node_records(graph: "Graph") -> Iterator[dict[str, Any]]:
+def _node_records(graph: Graph) -> Iterator[dict[str, Any]]:
     for node in graph.nodes:
         for index, value in enumerate(node.sources):
             if value and value.is_weight:
@@ -55,8 +71,8 @@ def _record(node: str, op_type: str, role: str, desc: TensorDesc) -> dict[str, A
     }
 
 
-def blocks(graph: "Graph") -> Iterator[Block]:
-    rows = list(records(graph))
+def _blocks(graph: Graph) -> Iterator[Block]:
+    rows = list(_records(graph))
     yield Table("", _COLUMNS, [[*list(row.values())[:-1], _share([row])] for row in rows])
     kinds = [node.op_type for node in graph.nodes]
     yield (

@@ -13,7 +13,7 @@ from npu_emu._jax import Equation, apply_equation, called_jaxpr, eval_context, i
 from npu_emu.host.primitives import apply_in_numpy, rounds_as_xla
 
 
-class Step(NamedTuple):
+class FlatEquation(NamedTuple):
     """A primitive on numbered slots."""
 
     source: Equation
@@ -33,7 +33,7 @@ class FlatProgram:
 
     inputs: Mapping[int, Any]
     constants: Mapping[int, Any]
-    steps: Sequence[Step]
+    steps: Sequence[FlatEquation]
     outputs: Sequence[int]
     result_tree: Any
 
@@ -44,7 +44,7 @@ class FlatProgram:
         constants = {slot: np.asarray(x) for slot, x in self.constants.items() if slot in read}
         return replace(self, constants=constants, steps=steps, outputs=wanted, result_tree=tree)
 
-    def needed_for(self, wanted: Iterable[int], given: Iterable[int] = ()) -> list[Step]:
+    def needed_for(self, wanted: Iterable[int], given: Iterable[int] = ()) -> list[FlatEquation]:
         given = set(given)
         pending, needed = set(wanted) - given, []
         for step in reversed(self.steps):
@@ -109,7 +109,7 @@ def flatten(function: Callable[..., Any], *arguments: Any) -> FlatProgram:
     """Trace `function` on `arguments`, which may be abstract."""
     numbers = itertools.count()
     constants: dict[int, Any] = {}
-    steps: list[Step] = []
+    steps: list[FlatEquation] = []
 
     def constant(value: Any) -> int:
         constants[slot := next(numbers)] = value
@@ -132,7 +132,7 @@ def flatten(function: Callable[..., Any], *arguments: Any) -> FlatProgram:
                 writes = inline(called, reads)
             else:
                 writes = [next(numbers) for _ in source.outvars]
-                steps.append(Step(source, reads, tuple(writes)))
+                steps.append(FlatEquation(source, reads, tuple(writes)))
             slots |= zip(source.outvars, writes)
         return list(map(slot_of, jaxpr.outvars))
 

@@ -8,7 +8,7 @@ from typing import Any
 from npu_emu.errors import require
 from npu_emu.layout.formats import Format
 from npu_emu.layout.low_rank import axis_letters
-from npu_emu.layout.steps import Diagonal, Pad, Reshape, Shape, Step, Transpose
+from npu_emu.layout.steps import Diagonal, Pad, ReshapeStep, Shape, Step, TransposeStep
 
 TILE_ROWS = 16
 
@@ -78,7 +78,7 @@ class _Recorder:
     def shape(self) -> Shape:
         return tuple(self.extents.values())
 
-    def _become(self, step: type[Reshape | Pad], extents: dict[str, int]) -> None:
+    def _become(self, step: type[ReshapeStep | Pad], extents: dict[str, int]) -> None:
         before, self.extents = self.shape, extents
         if before != self.shape:
             self.steps.append(step(before, self.shape))
@@ -90,7 +90,7 @@ class _Recorder:
     def split(self, name: str, lanes: int, outer: str, inner: str) -> None:
         blocks = ceil_div(self.extents[name], lanes)
         self._become(Pad, self.extents | {name: blocks * lanes})
-        self._become(Reshape, self._replace(name, {outer: blocks, inner: lanes}))
+        self._become(ReshapeStep, self._replace(name, {outer: blocks, inner: lanes}))
 
     def block(self, name: str, lanes: int) -> None:
         self.split(name, lanes, f"{name}1", f"{name}0")
@@ -104,17 +104,19 @@ class _Recorder:
         wanted = [name for names in axes.values() for name in names]
         for name, extent in self.extents.items():
             require(name in wanted or extent == 1, f"it has no place for {name} = {extent}")
-        self._become(Reshape, {key: size for key, size in self.extents.items() if key in wanted})
+        self._become(
+            ReshapeStep, {key: size for key, size in self.extents.items() if key in wanted}
+        )
         present = [name for name in wanted if name in self.extents]
         order = tuple(list(self.extents).index(name) for name in present)
         if order != tuple(sorted(order)):
-            self.steps.append(Transpose(order))
+            self.steps.append(TransposeStep(order))
         self.extents = {name: self.extents[name] for name in present}
         extents = {
             key: math.prod(self.extents.get(name, 1) for name in names)
             for key, names in axes.items()
         }
-        self._become(Reshape, extents)
+        self._become(ReshapeStep, extents)
 
     def finish(self, pattern: str, names: tuple[str, ...], entangled: str = "") -> Blocking:
         axes = {axis: axis.split("*") for axis in pattern.split()}

@@ -15,7 +15,7 @@ def _namespace(x: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Reshape:
+class ReshapeStep:
     before: Shape
     after: Shape
 
@@ -27,7 +27,7 @@ class Reshape:
 
 
 @dataclass(frozen=True)
-class Transpose:
+class TransposeStep:
     order: tuple[int, ...]
 
     def forward(self, x: Any) -> Any:
@@ -73,4 +73,4 @@ class Diagonal:
         return xp.moveaxis(xp.diagonal(x, axis1=self.axis, axis2=self.axis + 1), -1, self.axis)
 
 
-Step = Reshape | Transpose | Pad | Diagonal
+Step = ReshapeStep | TransposeStep | Pad | Diagonal

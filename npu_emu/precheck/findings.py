@@ -7,7 +7,7 @@ from typing import Literal
 
 from npu_emu.atc.error_codes import ErrorCode
 from npu_emu.atc.node import NodeFacts
-from npu_emu.atc.sources import Source, Standing
+from npu_emu.atc.sources import Citation, Standing
 
 Severity = Literal["error", "warning", "note"]
 Cause = Literal[
@@ -56,7 +56,7 @@ def finding(
     subject: NodeFacts | str,
     message: str,
     cure: str,
-    source: Source,
+    source: Citation,
     code: ErrorCode | None = None,
 ) -> Finding:
     node, op_type = (subject, "") if isinstance(subject, str) else (subject.name, subject.op_type)

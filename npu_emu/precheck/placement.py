@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from npu_emu.atc import core_dtypes, error_codes
 from npu_emu.atc.node import NodeFacts
-from npu_emu.atc.sources import ASSUMED, Source
+from npu_emu.atc.sources import ASSUMED, Citation
 from npu_emu.chips import Chip
 from npu_emu.precheck.findings import Finding, finding
 
@@ -40,7 +40,7 @@ def _data_dtype(node: NodeFacts) -> str | None:
 
 
 def _engine_findings(
-    node: NodeFacts, device_op: str, chip: Chip, source: Source
+    node: NodeFacts, device_op: str, chip: Chip, source: Citation
 ) -> Iterator[Finding]:
     table = core_dtypes.core_dtypes(chip)
     if device_op not in table:

@@ -74,7 +74,7 @@ def quantise(
         return Dataset(loaded.compiler.accepted_inputs, inputs, preprocess)
 
     require(inputs is not None or preprocess is None, "preprocess is for the images in inputs")
-    return Job(
+    return QuantiseJob(
         model,
         as_path("output", output),
         partial(load, precision="reference"),
@@ -87,7 +87,7 @@ def quantise(
 
 
 @dataclass(frozen=True)
-class Job:
+class QuantiseJob:
     """The arguments of `quantise`."""
 
     model: ModelLike

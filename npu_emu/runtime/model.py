@@ -9,7 +9,8 @@ from jax import Array
 
 from npu_emu._jax import is_traced
 from npu_emu.errors import require
-from npu_emu.graph import Graph, Node
+from npu_emu.graph import Node
+from npu_emu.graph.listing import LoweredGraph
 from npu_emu.graph.walk import bind_arrays
 from npu_emu.layout import Tensor
 from npu_emu.numerics import Numerics
@@ -92,12 +93,13 @@ class Model:
             outputs = [jnp.asarray(env[value.name]) for value in last.graph.outputs]
         return dict(zip(self.output_names, outputs))
 
-    def lower(self, inputs: Any) -> Graph:
+    def lower(self, inputs: Any) -> LoweredGraph:
         """Give the graph of device ops for these inputs, which may be `jax.ShapeDtypeStruct`s.
 
         Where a size depends on data, the model runs as far as it takes to learn it.
         """
-        return group_kernels(self.compiler.lower(inputs), self.compiler.options.target)
+        graph = group_kernels(self.compiler.lower(inputs), self.compiler.options.target)
+        return LoweredGraph.of(graph)
 
     def trace(self, inputs: Any) -> Iterator[tuple[Node, tuple[Tensor, ...]]]:
         """Run one lowered node at a time, and yield it with its outputs in their device layouts."""

@@ -29,7 +29,7 @@ _FAULTS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, Va
 
 @dataclass(frozen=True)
 class FreeSize:
-    """A size that only a run tells: that of an axis which we have named, or else of one tensor's axis."""
+    """A size that only a run tells: that of an axis which we named, or of one tensor's axis."""
 
     name: str | None
     place: tuple[ir.Value, int] | None = None

@@ -112,7 +112,7 @@ def _dilated_transposed_conv(site: Site) -> Results | None:
     if strides != ones:
         unit = np.ones((channels, 1, *ones), weights.dtype)
         x = site.op("ConvTranspose", x, unit, group=channels, kernel_shape=ones, strides=strides)
-    mirrored = np.flip(weights, axes).reshape(groups, -1, each, *sides).swapaxes(1, 2)
+    mirrored = np.flip(weights, tuple(axes)).reshape(groups, -1, each, *sides).swapaxes(1, 2)
     operands = x, mirrored.reshape(groups * each, -1, *sides).copy(), *site.node.inputs[2:]
     window = {"dilations": site.get("dilations"), "pads": pads.clip(0).ravel().tolist()}
     y = site.op("Conv", *operands, group=groups, **window)

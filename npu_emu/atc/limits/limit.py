@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from npu_emu.atc.node import NodeFacts
-from npu_emu.atc.sources import MANUAL_5, MANUAL_8, SOURCE_9, Source
+from npu_emu.atc.sources import MANUAL_5, MANUAL_8, SOURCE_9, Citation
 
 Kind = Literal["refused", "add_on", "dropped", "manual", "old_manual", "ai_cpu", "old_ai_cpu"]
 
 Condition = Callable[[NodeFacts], bool | None]
 """Whether a node breaks a limit. None says that the file does not settle it."""
 
-_SOURCES: dict[Kind, Source] = {
+_SOURCES: dict[Kind, Citation] = {
     "refused": SOURCE_9,
     "add_on": SOURCE_9,
     "dropped": SOURCE_9,
@@ -42,7 +42,7 @@ class Limit:
     shown: str = ""
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Citation:
         return _SOURCES[self.kind]
 
     @property

@@ -26,7 +26,7 @@ _NEGLIGIBLE_LOGIT = 0.01
 _FLOAT32_NOISE = 1e-5
 
 
-class Finding(NamedTuple):
+class Deviation(NamedTuple):
     severity: float
     remark: str = ""
 
@@ -47,7 +47,7 @@ class Errors:
         self._floor = max(NEGLIGIBLE * min(1.0, float(self._sizes.max())), 1e-30)
         self._long_axes = [axis for axis, extent in enumerate(y.shape) if extent > 1]
 
-    def in_parts(self, labels: np.ndarray) -> Iterator[Finding]:
+    def in_parts(self, labels: np.ndarray) -> Iterator[Deviation]:
         """Each part, such as the tensors that were concatenated, which `labels` numbers from 0."""
         counts, errors, sizes, nonzero = (
             np.bincount(labels.ravel(), None if values is None else values.ravel())
@@ -58,9 +58,9 @@ class Errors:
         shares = np.sqrt(errors / counts) / np.maximum(np.sqrt(sizes / counts), floor)
         part = int(shares.argmax())
         remark = f"part {part + 1} of its {len(shares)} is off by {shares[part]:.0%}"
-        yield Finding(shares[part] / MAX_DISTANCE, remark)
+        yield Deviation(shares[part] / MAX_DISTANCE, remark)
 
-    def in_groups(self) -> Iterator[Finding]:
+    def in_groups(self) -> Iterator[Deviation]:
         """Each index of each axis, such as a channel, and each row along the last axis."""
         ndim, long_axes = self.y.ndim, self._long_axes
         groupings = {tuple(a for a in range(ndim) if a != axis) for axis in long_axes}
@@ -77,20 +77,20 @@ class Errors:
             shares = np.where(own_scale | (count >= _SMALLEST_GROUP), error, 0)
             shares /= np.maximum(size, least)
             place = _place(shares, within)
-            yield Finding(shares.max() / MAX_LOCAL_ERROR, f"{place} is off by {shares.max():.0%}")
+            yield Deviation(shares.max() / MAX_LOCAL_ERROR, f"{place} is off by {shares.max():.0%}")
 
-    def in_elements(self) -> Finding:
+    def in_elements(self) -> Deviation:
         """Each element, against the largest value of the smallest channel that it lies in."""
         shares = np.abs(self.error) / self._local_scale()
         worst = np.abs(self.error).flat[shares.argmax()]
-        return Finding(
+        return Deviation(
             shares.max() / MAX_LOCAL_ERROR, f"{_place(shares, ())} is off by {worst:.3g}"
         )
 
     def share_of_outliers(self) -> float:
         return float((np.abs(self.error) > MAX_LOCAL_ERROR * self._local_scale()).mean())
 
-    def in_differences(self, *, by_row: bool) -> Iterator[Finding]:
+    def in_differences(self, *, by_row: bool) -> Iterator[Deviation]:
         """What is left of rows of logits without their common offset, which decides nothing."""
         ndim = self.y.ndim
         for axis in {*self._long_axes[-1:], *({1} & {*self._long_axes})}:
@@ -107,7 +107,7 @@ class Errors:
                 remark = (
                     f"the differences along axis {axis} are off by {share:.0%}, under an offset"
                 )
-                yield Finding(share / allowed, remark)
+                yield Deviation(share / allowed, remark)
 
     def _is_far_smaller(self, size: np.ndarray, filled: np.ndarray, count: int) -> np.ndarray:
         """Which groups of a table, with `filled` of `count` values not zero, are like scores."""
@@ -116,14 +116,14 @@ class Errors:
             (self.y.ndim <= 3) & (ratio < _FAR_SMALLER) & (ratio**filled * size.size < _BY_CHANCE)
         )
 
-    def _in_winners(self, offset: np.ndarray, spread: np.ndarray) -> Finding:
+    def _in_winners(self, offset: np.ndarray, spread: np.ndarray) -> Deviation:
         """By how much the largest value of a row leads the one that wins in its place."""
         winners = (self.y + self.error).argmax(-1, keepdims=True)
         leads = self.y.max(-1, keepdims=True) - np.take_along_axis(self.y, winners, -1)
         allowed = largest_tied_lead(np.sqrt(spread))
         shares = np.where(_offset_dominates(np.square(offset), spread), leads / allowed, 0)
         row, lead = _place(shares, (self.y.ndim - 1,)), leads.flat[shares.argmax()]
-        return Finding(
+        return Deviation(
             shares.max(), f"under an offset, the best of {row} loses a lead of {lead:.2g}"
         )
 

@@ -20,7 +20,7 @@ from npu_emu.checks.accuracy.report import Comparison, Fusion, NodeRow, Outcome
 from npu_emu.checks.accuracy.scores import Scores
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.checks.accuracy.unsettled import unknown_attributes
-from npu_emu.checks.accuracy.verdict import Judgement
+from npu_emu.checks.accuracy.verdict import OutputVerdict
 from npu_emu.errors import NpuEmuError, blame, require, require_known
 from npu_emu.files.datasets import Dataset, Sample, Unusable
 from npu_emu.files.images import Preprocess
@@ -95,7 +95,7 @@ def run_comparison(
     _check_counts(dataset.size, own, dump)
     graphs = experiment.model.compiler.source.graph.walk()
     device = DeviceCheck(dump, [n.name for graph in graphs for n in graph.nodes]) if dump else None
-    against_own: list[Judgement] = []
+    against_own: list[OutputVerdict] = []
     aipp = PreprocessingCheck(experiment.model.compiler.inputs, dataset.preprocess)
     int8_check = Int8Check(experiment, float_model)
 
@@ -166,7 +166,9 @@ def run_comparison(
     return report, survey
 
 
-def _doubts(survey: Survey, against_own: list[Judgement], device: DeviceCheck | None) -> list[str]:
+def _doubts(
+    survey: Survey, against_own: list[OutputVerdict], device: DeviceCheck | None
+) -> list[str]:
     """Each reason why the comparison could not pass, though nothing failed."""
     doubts = []
     doubts += unknown_attributes(survey.layers.experiment.model.compiler.source.graph)
@@ -191,7 +193,7 @@ def _doubts(survey: Survey, against_own: list[Judgement], device: DeviceCheck | 
 
 
 def _outcome(
-    survey: Survey, against_own: list[Judgement], device: DeviceCheck | None, doubts: list[str]
+    survey: Survey, against_own: list[OutputVerdict], device: DeviceCheck | None, doubts: list[str]
 ) -> Outcome:
     differs = device and any(tensor.is_suspect for tensor in device.matched)
     if differs or survey.fails or any(judgement.fails for judgement in against_own):

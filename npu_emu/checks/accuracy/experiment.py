@@ -9,7 +9,7 @@ import numpy as np
 
 from npu_emu.arguments import require_type
 from npu_emu.checks.accuracy.ranking import Choice, Choices, choices_of
-from npu_emu.checks.accuracy.verdict import Criterion, Judgement
+from npu_emu.checks.accuracy.verdict import Criterion, OutputVerdict
 from npu_emu.checks.metrics import as_numbers
 from npu_emu.errors import NpuEmuError
 from npu_emu.files.datasets import Sample
@@ -43,7 +43,7 @@ class Reference:
 
     def judge(
         self, actual: Arrays, choices: Choices, expected: Arrays | None = None
-    ) -> list[Judgement]:
+    ) -> list[OutputVerdict]:
         """Each output against the reference's, or against those in `expected`."""
         swaps = {
             name: self.choices[name].swaps(choices[name]) for name in choices.keys() & self.choices
@@ -58,11 +58,13 @@ class Reference:
                 doubt = f"node {self.overflowed[name]!r} gives inf or NaN in the reference too"
             sample = self.sample
             judgements.append(
-                Judgement(name, sample.index, severity, remark, metrics, sample.name, doubt, excuse)
+                OutputVerdict(
+                    name, sample.index, severity, remark, metrics, sample.name, doubt, excuse
+                )
             )
         return judgements
 
-    def shortfall(self, judgements: Sequence[Judgement]) -> float:
+    def shortfall(self, judgements: Sequence[OutputVerdict]) -> float:
         """The worst severity, in which a doubt that more precision could lift counts as failing."""
         return max(
             max(j.severity, float(bool(j.doubt) and j.output not in self.overflowed))
@@ -126,7 +128,7 @@ class Experiment:
 
     def judge(
         self, variant: Compiler, reference: Reference, stepper: type[Stepper] = Stepper
-    ) -> list[Judgement] | None:
+    ) -> list[OutputVerdict] | None:
         """A variant's outputs on one sample; None if it meets a wrong size or index."""
         self.keep_weights()
         choices: dict[str, Choice] = {}

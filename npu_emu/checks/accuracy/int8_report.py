@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from npu_emu.checks.accuracy.verdict import Judgement
+from npu_emu.checks.accuracy.verdict import OutputVerdict
 from npu_emu.reporting.reports import Block, Table
 
 
@@ -36,7 +36,7 @@ class Int8Findings:
     measured: bool = False
 
     def headline(
-        self, numerics: str, ok: bool, outputs: Sequence[Judgement], samples: int
+        self, numerics: str, ok: bool, outputs: Sequence[OutputVerdict], samples: int
     ) -> str | None:
         """None where the usual one is right."""
         several = f" on {samples:,} samples" if samples > 1 else ""

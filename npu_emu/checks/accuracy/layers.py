@@ -12,7 +12,7 @@ from npu_emu.checks.accuracy.ranges import Ranges
 from npu_emu.checks.accuracy.ranking import Choice, choices_of
 from npu_emu.checks.accuracy.selection import Survivors, suppresses, survivors
 from npu_emu.checks.accuracy.unsettled import undefined_results
-from npu_emu.checks.accuracy.verdict import Criterion, Judgement, gives_nothing
+from npu_emu.checks.accuracy.verdict import Criterion, OutputVerdict, gives_nothing
 from npu_emu.checks.metrics import Metrics, as_numbers, distance, measure
 from npu_emu.errors import NoKernel, NpuEmuError
 from npu_emu.files.datasets import Sample
@@ -46,16 +46,16 @@ class SampleRun:
     flipped: set[str] = field(default_factory=set)
     suppression_counts: list[int] = field(default_factory=list)
 
-    def judge(self, reference: Reference) -> list[Judgement]:
+    def judge(self, reference: Reference) -> list[OutputVerdict]:
         if isinstance(self.outputs, NpuEmuError):
             sample, cause = reference.sample, str(self.outputs)
             return [
-                Judgement(name, sample.index, math.inf, cause, None, sample.name)
+                OutputVerdict(name, sample.index, math.inf, cause, None, sample.name)
                 for name in reference.outputs
             ]
         return reference.judge(self.outputs, self.choices)
 
-    def is_telling(self, reference: Reference, judgements: Sequence[Judgement]) -> bool:
+    def is_telling(self, reference: Reference, judgements: Sequence[OutputVerdict]) -> bool:
         """Whether the sample says anything: the reference gives something, or the run breaks."""
         if isinstance(self.outputs, NpuEmuError):
             return True

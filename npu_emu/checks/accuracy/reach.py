@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
-from npu_emu.checks.accuracy.verdict import Judgement
+from npu_emu.checks.accuracy.verdict import OutputVerdict
 from npu_emu.graph import Node
 from npu_emu.layout import Tensor
 from npu_emu.numerics.dtypes import FLOAT16, is_float
@@ -23,7 +23,7 @@ _LEAST_ALLOWANCE = 0.05
 def with_overflow_barred(
     experiment: Experiment,
     reference: Reference,
-    judgements: Sequence[Judgement],
+    judgements: Sequence[OutputVerdict],
     too_large: Collection[str],
 ) -> Reference:
     """`reference` with limits that only rounding can meet, for the outputs behind an overflow.

@@ -12,7 +12,7 @@ from npu_emu.checks.accuracy.probe import Effect, LostWeight
 from npu_emu.checks.accuracy.ranges import ValueRange
 from npu_emu.checks.accuracy.scores import Score
 from npu_emu.checks.accuracy.selection import Survivors
-from npu_emu.checks.accuracy.verdict import Judgement
+from npu_emu.checks.accuracy.verdict import OutputVerdict
 from npu_emu.checks.metrics import COLUMNS, Metrics
 from npu_emu.files.datasets import Unusable
 from npu_emu.reporting.page import folded_table, html_page
@@ -102,8 +102,8 @@ class Comparison(Report):
     numerics: str
     verdict: Outcome
     stretch: list[str]
-    outputs: list[Judgement]
-    expected: list[Judgement]
+    outputs: list[OutputVerdict]
+    expected: list[OutputVerdict]
     nodes: list[NodeRow]
     weights: list[LostWeight]
     survivors: list[Survivors]
@@ -332,7 +332,7 @@ def _record(row: Any) -> dict[str, Any]:
             record |= value.by_column() if value else dict.fromkeys(COLUMNS)
         else:
             record |= vars(value) if key in ("effect", "values") else {key: value}
-    return record | ({"ok": row.ok} if isinstance(row, Judgement) else {})
+    return record | ({"ok": row.ok} if isinstance(row, OutputVerdict) else {})
 
 
 def _counted(title: str, rows: Sequence[Any], most: int | None) -> str:
@@ -347,7 +347,7 @@ def _table(
     return Table(_counted(title, rows, most), keys, [[r[key] for key in keys] for r in records])
 
 
-def _judgements(title: str, rows: Sequence[Judgement], most: int) -> Table:
+def _judgements(title: str, rows: Sequence[OutputVerdict], most: int) -> Table:
     keys = ["output", "ok", *COLUMNS[:2]]
     if any(row.sample for row in rows):
         keys.insert(0, "sample_name")

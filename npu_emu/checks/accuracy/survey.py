@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.checks.accuracy.layers import LayerComparison, Listener, SampleRun
 from npu_emu.checks.accuracy.reach import with_overflow_barred
-from npu_emu.checks.accuracy.verdict import MAX_UNEQUAL, Judgement
+from npu_emu.checks.accuracy.verdict import MAX_UNEQUAL, OutputVerdict
 from npu_emu.errors import NoKernel, NpuEmuError
 from npu_emu.files.datasets import Sample, Unusable
 from npu_emu.reporting.progress import track
@@ -32,8 +32,8 @@ class Survey:
         """`truth` gives what a sample is judged by, in place of the model's own reference."""
         self.truth = truth
         self.experiment, self.layers = experiment, LayerComparison(experiment, listener)
-        self.judgements: list[Judgement] = []
-        self.telling: list[Judgement] = []
+        self.judgements: list[OutputVerdict] = []
+        self.telling: list[OutputVerdict] = []
         self.unusable: list[Unusable] = []
         self.unsound: set[int] = set()
         self.worst: tuple[Reference, float] | None = None
@@ -58,7 +58,7 @@ class Survey:
             raise NpuEmuError(self._why_none_ran())
 
     @property
-    def doubts(self) -> list[Judgement]:
+    def doubts(self) -> list[OutputVerdict]:
         """Those that bar a pass. Near ties are bound to come up in one sample of a hundred."""
         doubted = [judgement for judgement in self.telling if judgement.doubt]
         ties = {judgement.sample for judgement in doubted if judgement.is_near_tie}

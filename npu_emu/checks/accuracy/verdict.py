@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_emu.checks.accuracy.closeness import Errors, Finding
+from npu_emu.checks.accuracy.closeness import Deviation, Errors
 from npu_emu.checks.accuracy.masks import without_masks
 from npu_emu.checks.accuracy.paths import OutputPath
 from npu_emu.checks.accuracy.ranking import Swaps
@@ -23,7 +23,7 @@ _ONLY_NEAR_TIES = "swaps only near ties"
 
 
 @dataclass(frozen=True)
-class Judgement:
+class OutputVerdict:
     """One output on one sample.
 
     Attributes:
@@ -135,8 +135,8 @@ class Criterion:
         if bad := np.count_nonzero(saturated):
             return Ruling(math.inf, f"{bad:,} of {y.size:,} values are saturated")
         findings = [
-            Finding(metrics.distance / MAX_DISTANCE, f"off by {metrics.distance:.0%}"),
-            Finding((1 - metrics.cosine) / (1 - MIN_COSINE), f"cosine {metrics.cosine:.3f}"),
+            Deviation(metrics.distance / MAX_DISTANCE, f"off by {metrics.distance:.0%}"),
+            Deviation((1 - metrics.cosine) / (1 - MIN_COSINE), f"cosine {metrics.cosine:.3f}"),
         ]
         doubt = ""
         if 0 < metrics.max_error < math.inf:
@@ -157,13 +157,13 @@ class Criterion:
             else Ruling(severity, "", doubt)
         )
 
-    def _local_findings(self, errors: Errors, may_stray: bool) -> Iterator[Finding]:
+    def _local_findings(self, errors: Errors, may_stray: bool) -> Iterator[Deviation]:
         """With `may_stray`, single rows and channels are not judged."""
         if self.path.parts is not None and self.path.parts.shape == errors.y.shape:
             yield from errors.in_parts(self.path.parts)
         if not may_stray:
-            yield max(errors.in_groups(), default=Finding(0))
-        yield max(errors.in_differences(by_row=not may_stray), default=Finding(0))
+            yield max(errors.in_groups(), default=Deviation(0))
+        yield max(errors.in_differences(by_row=not may_stray), default=Deviation(0))
 
     def _in_any_order(self, x: np.ndarray, y: np.ndarray, swaps: Swaps | None) -> Ruling | None:
         counts = match_rows(x, y, exactly=not is_float(y.dtype))

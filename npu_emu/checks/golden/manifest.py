@@ -19,7 +19,7 @@ _LAYOUT = ("origin_shape", "dtype", "origin_format", "format", "c0", "groups", "
 
 
 @dataclass(frozen=True)
-class Entry:
+class ManifestEntry:
     """One tensor. A result has the `rtol` that suits its dtype, and may have a file of `bounds`."""
 
     role: str
@@ -61,7 +61,7 @@ class Entry:
         return cls(role, str(name), file, desc, rtol, content.get("bounds"))
 
 
-def read_entries(folder: PathLike) -> list[Entry]:
+def read_entries(folder: PathLike) -> list[ManifestEntry]:
     path = Path(folder, FILE)
     require(path.is_file(), f"{folder} is no golden folder: it has no {FILE}")
     tensors = read_document(path, KIND, VERSION).get("tensors")
@@ -70,5 +70,5 @@ def read_entries(folder: PathLike) -> list[Entry]:
     entries = []
     for at, content in enumerate(tensors):
         with blame(f"{path}, tensor {at}"):
-            entries.append(Entry.from_dict(content))
+            entries.append(ManifestEntry.from_dict(content))
     return entries

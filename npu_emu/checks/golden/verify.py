@@ -10,8 +10,8 @@ import numpy as np
 from npu_emu.arguments import as_flag, as_names, as_path
 from npu_emu.checks.distances import as_wide, gap
 from npu_emu.checks.golden.bounds import read_bounds
-from npu_emu.checks.golden.manifest import RESULTS, Entry, read_entries
-from npu_emu.checks.judging import Demands, Expectation, Rule, judge_result
+from npu_emu.checks.golden.manifest import RESULTS, ManifestEntry, read_entries
+from npu_emu.checks.judging import Demands, Expectation, Figure, judge_result
 from npu_emu.checks.judging.rules import broken, closest_call
 from npu_emu.checks.metrics import distance
 from npu_emu.errors import require, require_known
@@ -58,7 +58,7 @@ class FileResult:
     largest_error: float | None = None
     mismatches: int | None = None
     worst: Element | None = None
-    rules: Sequence[Rule] = ()
+    rules: Sequence[Figure] = ()
     cause: str | None = None
     notes: Sequence[str] = ()
     distance: float | None = None
@@ -167,7 +167,7 @@ def verify_golden(
 
 
 def _verify(
-    entry: Entry, golden: Path, results: Path, demands: Demands, zero_padding: bool
+    entry: ManifestEntry, golden: Path, results: Path, demands: Demands, zero_padding: bool
 ) -> FileResult:
     desc, path = entry.desc, results / entry.file
     expected, result = read_raw(golden / entry.file, desc), FileResult(entry.file, str(desc))
@@ -192,7 +192,7 @@ def _verify(
 
 
 def _compare(
-    entry: Entry, golden: Path, got: np.ndarray, true: np.ndarray, demands: Demands
+    entry: ManifestEntry, golden: Path, got: np.ndarray, true: np.ndarray, demands: Demands
 ) -> FileResult:
     desc, result = entry.desc, FileResult(entry.file, str(entry.desc))
     # The standards do not cover integers and copied data, which must be equal.

@@ -14,7 +14,7 @@ from npu_emu.arguments import as_flag, as_integer, as_integers, as_path, require
 from npu_emu.checks.golden import manifest
 from npu_emu.checks.golden.bounds import write_bounds
 from npu_emu.checks.golden.compute import describe_op, expectations_of, of_model, of_op
-from npu_emu.checks.golden.manifest import Entry
+from npu_emu.checks.golden.manifest import ManifestEntry
 from npu_emu.checks.judging import as_intermediates
 from npu_emu.checks.judging.demands import OUTPUT_RTOL
 from npu_emu.checks.judging.expectation import fixed_tolerance
@@ -44,7 +44,7 @@ class GoldenReport(Report):
 
     folder: str
     header: Mapping[str, Any]
-    entries: Sequence[Entry]
+    entries: Sequence[ManifestEntry]
 
     _kind, _version = manifest.KIND, manifest.VERSION
 
@@ -145,7 +145,9 @@ def write_golden(
                     bounds = f"bounds_{role}_{stem}.npz"
                     write_bounds(scratch / bounds, expectation)
                 is_result = role in manifest.RESULTS
-                entries.append(Entry(role, name, file, desc, rtol if is_result else None, bounds))
+                entries.append(
+                    ManifestEntry(role, name, file, desc, rtol if is_result else None, bounds)
+                )
                 (scratch / file).write_bytes(to_bytes(np.asarray(named[name].data, desc.dtype)))
         report = GoldenReport(
             str(folder), header | {"numerics": str(numerics), "seed": seed}, entries

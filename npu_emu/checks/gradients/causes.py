@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npu_emu.checks.gradients.probe import Probe, Reading
+from npu_emu.checks.gradients.probe import GradientProbe, Reading
 from npu_emu.checks.judging.regions import Region, borders, one_head, tails
 from npu_emu.layout import TensorDesc
 
@@ -13,7 +13,7 @@ _SAMPLED = 6
 IF_BY_DESIGN = "; if that is by design, list it in no_gradient"
 
 
-def likely_cause(probe: Probe, index: int, worst: Reading) -> str | None:
+def likely_cause(probe: GradientProbe, index: int, worst: Reading) -> str | None:
     """`worst` is the reading of element `index`, where the search ended."""
     if not np.isfinite(worst.claimed):
         return f"the backward gives {worst.claimed} where the forward has a finite slope"
@@ -33,7 +33,7 @@ def likely_cause(probe: Probe, index: int, worst: Reading) -> str | None:
     return None
 
 
-def _ends_there(probe: Probe, inside: np.ndarray, worst: Reading) -> bool:
+def _ends_there(probe: GradientProbe, inside: np.ndarray, worst: Reading) -> bool:
     """Whether the elements next to a region are right. Among all the rest they would drown."""
     region = inside.reshape(probe.problem.descs[probe.at].origin_shape)
     beside = np.zeros(region.shape, bool)
@@ -53,7 +53,7 @@ def _ends_there(probe: Probe, inside: np.ndarray, worst: Reading) -> bool:
     )
 
 
-def _is_wrong_throughout(probe: Probe, inside: np.ndarray, worst: Reading) -> bool:
+def _is_wrong_throughout(probe: GradientProbe, inside: np.ndarray, worst: Reading) -> bool:
     """Whether most small samples of a region show the fault, as those of too large a one do not."""
     # A sparse gradient is rightly zero in most of any region.
     indices = np.flatnonzero(inside & probe.live & (probe.claims != 0))
@@ -63,12 +63,12 @@ def _is_wrong_throughout(probe: Probe, inside: np.ndarray, worst: Reading) -> bo
     return sum(probe.random(sample).error > 0.1 * worst.error for sample in samples) > 2
 
 
-def _is_right(probe: Probe, indices: np.ndarray) -> bool:
+def _is_right(probe: GradientProbe, indices: np.ndarray) -> bool:
     readings = (probe.random(part) for part in np.array_split(indices, 3) if len(part))
     return all(r.suspicion < 0.5 for r in readings) and not probe.aligned(indices).is_wrong
 
 
-def _constant_factor(probe: Probe) -> float | None:
+def _constant_factor(probe: GradientProbe) -> float | None:
     """The one ratio of claimed to measured that explains every reading so far, if there is one."""
     readings = np.array([reading for reading in probe.readings if not reading.is_kink])
     claimed, measured, allowed, bend = readings[np.isfinite(readings).all(1)].T

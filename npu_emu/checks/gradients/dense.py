@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from npu_emu.checks.distances import magnitude, usual
-from npu_emu.checks.gradients.probe import Probe
+from npu_emu.checks.gradients.probe import GradientProbe
 from npu_emu.checks.gradients.problem import Gradient
 from npu_emu.checks.judging import Expectation
 from npu_emu.errors import require
@@ -17,7 +17,7 @@ _PROJECTIONS = 3
 _MOST_ELEMENTS = 8192
 
 
-def is_confirmed(probe: Probe, exact: np.ndarray) -> bool:
+def is_confirmed(probe: GradientProbe, exact: np.ndarray) -> bool:
     """Whether JAX's float64 gradient, which a custom rule may get wrong, is the true one."""
     if not np.isfinite(exact).all():
         return False
@@ -28,7 +28,7 @@ def is_confirmed(probe: Probe, exact: np.ndarray) -> bool:
     return all(r.error <= r.allowed and r.bend <= _KINK_SHOWS * r.allowed for r in readings)
 
 
-def has_excused_extremes(probe: Probe, exact: np.ndarray) -> bool:
+def has_excused_extremes(probe: GradientProbe, exact: np.ndarray) -> bool:
     """Whether an overflow, or an output that is set aside, may explain an inf or a NaN."""
     largest = float(ml_dtypes.finfo(probe.problem.descs[probe.at].dtype).max)
     lost = np.flatnonzero(~np.isfinite(probe.claims))
@@ -36,7 +36,7 @@ def has_excused_extremes(probe: Probe, exact: np.ndarray) -> bool:
     return bool(overflows or (len(lost) and probe.reaches_kink(lost[0])))
 
 
-def by_differences(probe: Probe) -> Expectation:
+def by_differences(probe: GradientProbe) -> Expectation:
     """The true gradient, read one element at a time."""
     desc, name = (
         probe.problem.descs[probe.at],

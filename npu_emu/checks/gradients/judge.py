@@ -13,7 +13,7 @@ from npu_emu.checks.distances import epsilon, typical
 from npu_emu.checks.gradients.causes import IF_BY_DESIGN, likely_cause
 from npu_emu.checks.gradients.dense import by_differences, has_excused_extremes, is_confirmed
 from npu_emu.checks.gradients.kinks import find_kinks
-from npu_emu.checks.gradients.probe import Probe
+from npu_emu.checks.gradients.probe import GradientProbe
 from npu_emu.checks.gradients.problem import Arrays, Gradient, Problem
 from npu_emu.checks.gradients.report import Fault, InputResult
 from npu_emu.checks.gradients.search import Effort, Search
@@ -64,7 +64,7 @@ def judge(
         if not demands.is_fixed:
             allowances += rtol * _cancelling_terms(problem.point[at], base, dy)
             bias = rtol / 2 if usual_rtol else BIAS.get(coarsest, rtol / 2)
-        probe = Probe(problem, at, base, dy, gradient, allowances, bias, rng)
+        probe = GradientProbe(problem, at, base, dy, gradient, allowances, bias, rng)
         name = problem.names[position]
         blank = InputResult("", name, str(problem.descs[at]), "ok")
         found = examiner.densely(probe, blank)
@@ -89,7 +89,7 @@ class _Examiner:
     effort: Effort
     demands: Demands
 
-    def densely(self, probe: Probe, blank: InputResult) -> Findings | None:
+    def densely(self, probe: GradientProbe, blank: InputResult) -> Findings | None:
         """None unless a user's kernel is under test, and its true gradient is known throughout."""
         standard = self.demands.standard
         expectation = self._for_standard(probe) if standard else self._for_own_rules(probe)
@@ -109,7 +109,9 @@ class _Examiner:
             result = replace(result, status="wrong", fault=fault)
         return Findings([result], 0, list(found.notes))
 
-    def by_search(self, probe: Probe, result: InputResult, roundoff: float | None) -> Findings:
+    def by_search(
+        self, probe: GradientProbe, result: InputResult, roundoff: float | None
+    ) -> Findings:
         """With a `roundoff`, no element's allowance is less than the noise that it causes."""
         is_large = self.effort.hunts and probe.x.size > self.effort.elements
         hint = self._hints[probe.at] if is_large and self._hints else None
@@ -129,7 +131,7 @@ class _Examiner:
         result = result if probe.live.any() else replace(result, status="undecided")
         return Findings([result], int((~probe.live).sum()), [])
 
-    def _for_own_rules(self, probe: Probe) -> Expectation | None:
+    def _for_own_rules(self, probe: GradientProbe) -> Expectation | None:
         if not (self.problem.backward and self._hints):
             return None
         if self.demands.is_fixed:
@@ -145,7 +147,7 @@ class _Examiner:
             return None
         return expectation if is_confirmed(probe, expectation.exact) else None
 
-    def _for_standard(self, probe: Probe) -> Expectation:
+    def _for_standard(self, probe: GradientProbe) -> Expectation:
         if not (self._hints and is_confirmed(probe, self._hints[probe.at])):
             return by_differences(probe)
         if self._expectations:

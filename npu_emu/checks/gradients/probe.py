@@ -47,7 +47,7 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class Probe:
+class GradientProbe:
     """For input number `at` of the problem. Elements go by their flat origin index.
 
     Attributes:

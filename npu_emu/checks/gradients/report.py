@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from npu_emu.checks.judging.rules import Rule, broken, closest_call
+from npu_emu.checks.judging.rules import Figure, broken, closest_call
 from npu_emu.reporting.reports import Block, Report, Table, Verdict
 
 Status = Literal["ok", "wrong", "undecided", "no gradient"]
@@ -38,7 +38,7 @@ class InputResult:
     status: Status
     rtol: float | None = None
     fault: Fault | None = None
-    rules: Sequence[Rule] = ()
+    rules: Sequence[Figure] = ()
     distance: float | None = None
 
     @property

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from npu_emu.checks.gradients.probe import Probe, Reading
+from npu_emu.checks.gradients.probe import GradientProbe, Reading
 
 _ELEMENTS_PER_PART = 4096
 _MOST_DESCENTS = 8
@@ -32,7 +32,7 @@ class Search:
     wrong: whether any reading, of an element or of many, shows a fault.
     """
 
-    def __init__(self, probe: Probe, effort: Effort, hint: np.ndarray | None) -> None:
+    def __init__(self, probe: GradientProbe, effort: Effort, hint: np.ndarray | None) -> None:
         self.probe, self.effort = probe, effort
         self.examined: dict[int, Reading] = {}
         self.wrong = False

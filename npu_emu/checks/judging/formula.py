@@ -12,7 +12,7 @@ import numpy as np
 from npu_emu.checks.distances import epsilon, magnitude, row_sizes, spacing, typical, usual
 from npu_emu.checks.judging.demands import KINDS, Intermediates
 from npu_emu.checks.judging.expectation import Expectation, Variant, sample_of
-from npu_emu.checks.judging.nudging import Change, Opaque, changed_run
+from npu_emu.checks.judging.nudging import Nudge, Opaque, changed_run
 from npu_emu.checks.judging.patterns import MISSING_ADDEND, MISSING_SUM, SHIFTED_MASKS
 from npu_emu.checks.judging.rules import BIAS
 from npu_emu.checks.samples import host_tensor
@@ -205,7 +205,7 @@ class Case:
 
     def _change(
         self, kinds: Intermediates | None = None, key: int = 0, dropped: int = -1, shift: int = 0
-    ) -> Change:
+    ) -> Nudge:
         """Without `kinds`, nothing is nudged."""
         modelled = [kind for kind in KINDS if kind != "sums" or kind in (self.intermediates or ())]
         gains, underflow = dict.fromkeys((*modelled, "stated"), 0.0), 0.0
@@ -215,7 +215,7 @@ class Case:
             gains["stated"] = 1.0
             if "operands" in kinds:
                 underflow = float(ml_dtypes.finfo(self._narrow).smallest_subnormal) / 2
-        return Change(
+        return Nudge(
             np.uint32(key * 0x632BE5AB % 2**32),
             {kind: np.float32(gain) for kind, gain in gains.items()},
             np.float32(underflow),

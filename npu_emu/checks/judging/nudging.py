@@ -38,7 +38,7 @@ class Opaque(Exception):
     """The formula has a part whose roundings cannot be seen."""
 
 
-class Change(NamedTuple):
+class Nudge(NamedTuple):
     """How one run departs from the formula.
 
     Attributes:
@@ -82,7 +82,7 @@ class _Value(NamedTuple):
 
 
 def changed_run(
-    function: Callable[..., Any], variables: Any, held: Any, dy: Any, change: Change
+    function: Callable[..., Any], variables: Any, held: Any, dy: Any, change: Nudge
 ) -> Outcome:
     """`function(variables, held, dy)` with `change`. All three are pytrees of arrays."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(variables, held, dy)
@@ -98,7 +98,7 @@ def changed_run(
 
 
 class _Run:
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: Nudge) -> None:
         self.change = change
         self.term_is_sum: list[bool] = []
         self.seen: set[str] = set()

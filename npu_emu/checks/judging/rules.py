@@ -15,7 +15,7 @@ BIAS = {BFLOAT16: 5e-3, FLOAT16: 2e-3, FLOAT32: 5e-5, FLOAT64: 5e-7}
 
 
 @dataclass(frozen=True)
-class Rule:
+class Figure:
     """One figure of a result, and the most that it may be."""
 
     name: str
@@ -24,7 +24,7 @@ class Rule:
     ok: bool
 
     @classmethod
-    def at_most(cls, name: str, value: float, limit: float) -> "Rule":
+    def at_most(cls, name: str, value: float, limit: float) -> "Figure":
         return cls(name, float(value), float(limit), bool(value <= limit))
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class Judgement:
         cause: the pattern of the errors, if they show one.
     """
 
-    rules: Sequence[Rule]
+    rules: Sequence[Figure]
     expected: np.ndarray = field(repr=False)
     wrong: np.ndarray = field(repr=False)
     cause: str | None = None
@@ -57,11 +57,11 @@ class Judgement:
         return tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
 
 
-def broken(rules: Sequence[Rule]) -> str:
+def broken(rules: Sequence[Figure]) -> str:
     return "; ".join(str(rule) for rule in rules if not rule.ok)
 
 
-def closest_call(rules: Sequence[Rule]) -> str:
+def closest_call(rules: Sequence[Figure]) -> str:
     """For a table: how much of its limit the tightest rule uses."""
     shares = [r.value / r.limit for r in rules if r.limit and r.ok == (r.value <= r.limit)]
     return f"{max(shares):.3g} of the limit" if shares else ""
@@ -80,7 +80,7 @@ def by_own_rules(actual: np.ndarray, expectation: Expectation) -> Judgement:
 @np.errstate(all="ignore")
 def _against(actual: np.ndarray, centre: np.ndarray, expectation: Expectation) -> Judgement:
     ratios, noise = expectation.ratios(actual, centre), expectation.noise
-    rules = [Rule.at_most("the largest error over its bound", ratios.max(initial=0), 1)]
+    rules = [Figure.at_most("the largest error over its bound", ratios.max(initial=0), 1)]
     counts = np.isfinite(actual) & np.isfinite(centre) & (noise > 0)
     counts &= (actual != 0) | (centre != 0)
     if counts.any():
@@ -89,12 +89,12 @@ def _against(actual: np.ndarray, centre: np.ndarray, expectation: Expectation) -
         rows = max(counts.any(-1).sum() if counts.ndim else 1, 1)
         spread = np.sqrt(np.square((np.abs(errors) - slack).clip(0) / noise).mean())
         limit = 1.25 + 4 / math.sqrt(errors.size) + 0.75 / math.sqrt(rows)
-        rules.append(Rule.at_most("the RMS error over a right kernel's", spread, limit))
+        rules.append(Figure.at_most("the RMS error over a right kernel's", spread, limit))
         signal = centre[counts] / (noise + slack / 4)
         if power := signal @ signal:
             factor = signal @ (errors / (noise + slack / 4)) / power
             limit = max(expectation.bias, 4 * math.sqrt(errors.size / rows / power))
-            rules.append(Rule.at_most("the common relative error", abs(factor), limit))
+            rules.append(Figure.at_most("the common relative error", abs(factor), limit))
     if all(rule.ok for rule in rules):
         return Judgement(rules, centre, np.zeros(centre.shape, bool))
     return Judgement(rules, centre, ratios > (1 if ratios.max() > 1 else ratios.max() / 2))

@@ -7,7 +7,7 @@ import numpy as np
 
 from npu_emu.checks.distances import gap, magnitude, spacing
 from npu_emu.checks.judging.expectation import Expectation
-from npu_emu.checks.judging.rules import Judgement, Rule
+from npu_emu.checks.judging.rules import Figure, Judgement
 from npu_emu.errors import require, unknown
 
 
@@ -32,7 +32,7 @@ _NO_REFERENCE = (
     "There is no float64 result here, so standard {} takes the rounded one for the exact one, and "
     "allows nothing for a second device's errors."
 )
-_Found = tuple[list[Rule], np.ndarray]
+_Found = tuple[list[Figure], np.ndarray]
 
 
 class _Errors:
@@ -65,7 +65,7 @@ def by_standard(standard: str, actual: np.ndarray, expectation: Expectation) -> 
     own = _Errors(actual, expectation, limits)
     peer = None if emulated is None else _Errors(emulated, expectation, limits)
     rules, wrong = _STANDARDS[standard](own, peer, limits, dtype)
-    rules = [Rule(f"standard {standard}: {r.name}", r.value, r.limit, r.ok) for r in rules]
+    rules = [Figure(f"standard {standard}: {r.name}", r.value, r.limit, r.ok) for r in rules]
     notes = [] if peer else [_NO_REFERENCE.format(standard)]
     if all(rule.ok for rule in rules):
         return Judgement(rules, exact, np.zeros(exact.shape, bool), notes=notes)
@@ -79,13 +79,13 @@ def _open_source(own: _Errors, _: _Errors | None, limits: _Limits, dtype: np.dty
     outside = own.absolute > limits.atol + limits.rtol * own.sizes
     over_cap = np.minimum(own.absolute / limits.cap, own.ulps / 32)
     return [
-        Rule.at_most("the share of elements outside atol + rtol |g|", outside.mean(), 0.01),
-        Rule.at_most("the largest error over its cap", over_cap.max(), 1),
+        Figure.at_most("the share of elements outside atol + rtol |g|", outside.mean(), 0.01),
+        Figure.at_most("the largest error over its cap", over_cap.max(), 1),
     ], outside | (over_cap > 1)
 
 
 def _benchmark(own: _Errors, peer: _Errors | None, limits: _Limits, dtype: np.dtype) -> _Found:
-    def over(relative: np.ndarray) -> list[Rule]:
+    def over(relative: np.ndarray) -> list[Figure]:
         mean, peak = relative.sum() / max(relative.size, 1), relative.max(initial=0)
         return [
             _below("the mean relative error", mean, limits.threshold),
@@ -96,7 +96,7 @@ def _benchmark(own: _Errors, peer: _Errors | None, limits: _Limits, dtype: np.dt
     if all(rule.ok for rule in rules):
         return rules, wrong
     most = 2 * max(int(peer.bad_small.sum()) if peer else 0, 1)
-    small = Rule.at_most("the count of small values that are off", own.bad_small.sum(), most)
+    small = Figure.at_most("the count of small values that are off", own.bad_small.sum(), most)
     return [*over(own.relative[~own.is_small]), small], wrong | (own.bad_small & (not small.ok))
 
 
@@ -107,7 +107,7 @@ def _msprobe(own: _Errors, peer: _Errors | None, limits: _Limits, dtype: np.dtyp
     others = (peer.ulps > steps).mean() if peer else 0
     ok = far.mean() < most or far.mean() <= others or (steps > 1 and own.ulps.mean() < 64)
     name = f"the share of elements over {steps} ulp off"
-    rules = [Rule(name, float(far.mean()), float(max(most, others)), bool(ok))]
+    rules = [Figure(name, float(far.mean()), float(max(most, others)), bool(ok))]
     if peer:
         ours, theirs = _figures(own), _figures(peer)
         # Below these, the other device's figures are chance.
@@ -115,7 +115,7 @@ def _msprobe(own: _Errors, peer: _Errors | None, limits: _Limits, dtype: np.dtyp
         for name, value in ours.items():
             ratio = value and np.float64(value) / max(theirs[name], least.get(name, 0))
             limit = 10 if name == "largest relative error" else 2
-            rules.append(Rule.at_most(f"the {name} over the other device's", ratio, limit))
+            rules.append(Figure.at_most(f"the {name} over the other device's", ratio, limit))
     return rules, far
 
 
@@ -130,8 +130,8 @@ def _figures(errors: _Errors) -> dict[str, float]:
     }
 
 
-def _below(name: str, value: float, limit: float) -> Rule:
-    return Rule(name, float(value), limit, bool(value < limit))
+def _below(name: str, value: float, limit: float) -> Figure:
+    return Figure(name, float(value), limit, bool(value < limit))
 
 
 _STANDARDS = {"A": _open_source, "B": _benchmark, "C": _msprobe}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npu_emu.ops.attention.settings import Names, Settings
+from npu_emu.ops.attention.settings import Settings, Spelling
 from npu_emu.ops.attention.shapes import Sizes
 
 _MOST_DEPTH_OF_OLD_KERNELS = 512
@@ -19,7 +19,7 @@ def about_depth(sizes: Sizes) -> Iterator[str]:
 
 
 def about_absent_mask(
-    settings: Settings, names: Names, sizes: Sizes, is_set: bool
+    settings: Settings, names: Spelling, sizes: Sizes, is_set: bool
 ) -> Iterator[str]:
     """`is_set` says that the band's attributes differ from their defaults."""
     if settings.band:
@@ -31,7 +31,7 @@ def about_absent_mask(
     yield f"without atten_mask nothing is masked, in spite of {asked}"
 
 
-def about_mask(settings: Settings, names: Names, mask: np.ndarray) -> Iterator[str]:
+def about_mask(settings: Settings, names: Spelling, mask: np.ndarray) -> Iterator[str]:
     """In mode 0, about pairs that the mask allows in blocks that the device may skip."""
     band, (queries, keys) = settings.visited, mask.shape[-2:]
     if not band.forbids_any(queries, keys):
@@ -44,5 +44,5 @@ def about_mask(settings: Settings, names: Names, mask: np.ndarray) -> Iterator[s
         )
 
 
-def _band_attributes(settings: Settings, names: Names) -> str:
+def _band_attributes(settings: Settings, names: Spelling) -> str:
     return f"{names.before} {settings.before} and {names.after} {settings.after}"

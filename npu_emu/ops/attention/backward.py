@@ -3,17 +3,17 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from npu_emu.ops.attention.blocks import Blocks, Task, product
+from npu_emu.ops.attention.blocks import ScoreBlocks, Task, product
 from npu_emu.ops.attention.forward import Running
-from npu_emu.ops.attention.problem import LARGEST, Problem
+from npu_emu.ops.attention.problem import LARGEST, AttentionProblem
 
 _Pair = tuple[Array, Array]
 _Triple = tuple[Array, Array, Array]
 
 
-def gradients(problem: Problem, results: Running, dy: Array) -> list[Array]:
+def gradients(problem: AttentionProblem, results: Running, dy: Array) -> list[Array]:
     """dq, dk and dv, from the `normalised` results of the forward pass and its dy."""
-    blocks, rounding = Blocks(problem), problem.rounding
+    blocks, rounding = ScoreBlocks(problem), problem.rounding
     delta = (dy * results.weighted).sum(-1, keepdims=True)
     by_row = [blocks.padded_rows(x) for x in (problem.query, dy, delta, *results[:2])]
     keys, values = map(blocks.padded_columns, (problem.key, problem.value))

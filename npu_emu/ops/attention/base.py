@@ -1,4 +1,4 @@
-"""The base of all attention operators, which turns their operands into a `Problem`."""
+"""The base of all attention operators, which turns their operands into a `AttentionProblem`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from npu_emu.numerics import REFERENCE, Numerics
 from npu_emu.numerics.dtypes import held_as, is_float, widened_dtype
 from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.placement import Point
-from npu_emu.ops.attention.problem import Problem
+from npu_emu.ops.attention.problem import AttentionProblem
 from npu_emu.ops.attention.rounding import Rounding
 from npu_emu.ops.attention.sequences import Sequences
 from npu_emu.ops.attention.settings import Given
@@ -30,7 +30,7 @@ class Attention(AttentionValidation, AttentionTiles):
         op.check_values(tuple(None if x is None else as_tensor(x) for x in row))
         return super().__call__(*inputs, numerics=numerics, **named)
 
-    def _problem(self, inputs: Tensors, numerics: Numerics) -> tuple[Problem, Given]:
+    def _problem(self, inputs: Tensors, numerics: Numerics) -> tuple[AttentionProblem, Given]:
         """The attention that `inputs` describe, and all their arrays, with the floats widened."""
         descs, tensors = self._named(descs_of(inputs)), self._named(inputs)
         dtype = self._dtype(descs)
@@ -49,7 +49,7 @@ class Attention(AttentionValidation, AttentionTiles):
             for name in self._pair_inputs(descs)
         }
         is_invalid = self.bad_index(*inputs)
-        problem = Problem(
+        problem = AttentionProblem(
             *self._heads(descs, arrays),
             sequences,
             placement,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.ops.attention.problem import Problem
+from npu_emu.ops.attention.problem import AttentionProblem
 from npu_emu.ops.attention.sequences import owner
 
 T = TypeVar("T")
@@ -27,14 +27,14 @@ class Task(NamedTuple):
     first_row: Array
 
 
-class Blocks:
+class ScoreBlocks:
     """A block holds (G, rows, columns) scores, where G query heads share a key head.
 
     Rows and columns count from the start of their sequence in the operands. Positions count from
     its start in the whole attention, of which the operands may be a tile.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: AttentionProblem) -> None:
         self.problem, self.sequences = problem, problem.sequences
         _, heads, self.queries, _ = problem.query.shape
         _, self.key_heads, self.keys, _ = problem.key.shape

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from npu_emu.numerics import exact
-from npu_emu.ops.attention.blocks import Blocks, Task, product
-from npu_emu.ops.attention.problem import LARGEST, Problem
+from npu_emu.ops.attention.blocks import ScoreBlocks, Task, product
+from npu_emu.ops.attention.problem import LARGEST, AttentionProblem
 
 
 class Running(NamedTuple):
@@ -21,9 +21,9 @@ class Running(NamedTuple):
     weighted: Array
 
 
-def running_statistics(problem: Problem) -> Running:
+def running_statistics(problem: AttentionProblem) -> Running:
     """The statistics over all keys, as (B, N, Sq, 1 or Dv)."""
-    blocks, rounding = Blocks(problem), problem.rounding
+    blocks, rounding = ScoreBlocks(problem), problem.rounding
     queries = blocks.padded_rows(problem.query)
     keys, values = map(blocks.padded_columns, (problem.key, problem.value))
 
@@ -60,7 +60,7 @@ def merged(earlier: Running, later: Running) -> Running:
     return Running(largest, total, first * earlier.weighted + second * later.weighted)
 
 
-def normalised(problem: Problem, statistics: Running) -> Running:
+def normalised(problem: AttentionProblem, statistics: Running) -> Running:
     """Replace the weighted sum by the output. A row with no key to read gives 0."""
     largest, total, weighted = statistics
     is_empty = (total == 0) | (problem.zeroes_rows & (largest <= problem.scoring.fill))

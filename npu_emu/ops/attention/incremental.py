@@ -17,7 +17,7 @@ from npu_emu.ops.attention.inference_base import InferenceAttention
 from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.problem import Scoring
 from npu_emu.ops.attention.sequences import Fault, Sequences
-from npu_emu.ops.attention.settings import Given, Names, Settings, require_integers
+from npu_emu.ops.attention.settings import Given, Settings, Spelling, require_integers
 from npu_emu.ops.attention.shapes import (
     Axes,
     Dimension,
@@ -67,7 +67,7 @@ class IncreFlashAttention(InferenceAttention, WithLists):
         *(*int8_inputs, *_ANTIQUANT, "block_table", "kv_padding_size"),
     )
     list_inputs = (1, 2)
-    names = Names("pse_shift", "", _LENGTHS)
+    names = Spelling("pse_shift", "", _LENGTHS)
 
     def validate(self) -> None:
         require_choice("input_layout", self.input_layout, ("BSH", "BSND", "BNSD"))

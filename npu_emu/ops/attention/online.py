@@ -8,7 +8,7 @@ from npu_emu.layout.tensor import as_tensor
 from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.attention.forward import Running, merged, normalised, running_statistics
-from npu_emu.ops.attention.problem import Problem
+from npu_emu.ops.attention.problem import AttentionProblem
 from npu_emu.ops.attention.shapes import join_heads
 from npu_emu.ops.core.online import Statistics
 from npu_emu.ops.core.operands import Tensors
@@ -41,5 +41,5 @@ class ForwardAttention(Attention):
         problem = self._problem(inputs, numerics)[0]
         return self._outputs(problem, normalised(problem, running_statistics(problem)))
 
-    def _outputs(self, problem: Problem, results: Running) -> list[Tensor]:
+    def _outputs(self, problem: AttentionProblem, results: Running) -> list[Tensor]:
         return [as_tensor(join_heads(results.weighted, self.settings.layout))]

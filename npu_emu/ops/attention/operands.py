@@ -15,7 +15,7 @@ from npu_emu.layout.blocking import ceil_div
 from npu_emu.numerics.dtypes import FLOAT64
 from npu_emu.ops.attention.placement import UNBOUNDED, Placement, Point
 from npu_emu.ops.attention.problem import Scoring
-from npu_emu.ops.attention.settings import Given, Names, Settings
+from npu_emu.ops.attention.settings import Given, Settings, Spelling
 from npu_emu.ops.attention.shapes import (
     Axes,
     Dimension,
@@ -43,7 +43,7 @@ class AttentionOperands(Op):
 
     unit = "cube"
     transcendental = True
-    names: ClassVar[Names]
+    names: ClassVar[Spelling]
     index_inputs: ClassVar[tuple[str, ...]]
     data_inputs: ClassVar[tuple[str, ...]] = QKV
     placement: ClassVar[Placement | None] = None

@@ -38,7 +38,7 @@ class Dropout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class AttentionProblem:
     """The floats are all in the dtype that accumulates.
 
     Attributes:

@@ -14,7 +14,7 @@ from npu_emu.numerics.dtypes import FLOAT16
 from npu_emu.ops.attention.inference_base import InferenceAttention
 from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.problem import Scoring
-from npu_emu.ops.attention.settings import Given, Names, Settings, require_integers
+from npu_emu.ops.attention.settings import Given, Settings, Spelling, require_integers
 from npu_emu.ops.attention.shapes import Shape, Sizes
 from npu_emu.ops.core.operands import Descs, Signature
 
@@ -45,7 +45,7 @@ class PromptFlashAttention(InferenceAttention):
     index_inputs = ("actual_seq_lengths", "actual_seq_lengths_kv")
     int8_inputs = ("deq_scale1", "quant_scale1", "deq_scale2", "quant_scale2", "quant_offset2")
     input_names = (*QKV, "pse_shift", "atten_mask", *index_inputs, *int8_inputs)
-    names = Names("pse_shift", *index_inputs, "pre_tokens", "next_tokens")
+    names = Spelling("pse_shift", *index_inputs, "pre_tokens", "next_tokens")
 
     def validate(self) -> None:
         require_integers(pre_tokens=self.pre_tokens, next_tokens=self.next_tokens)

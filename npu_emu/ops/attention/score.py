@@ -15,10 +15,10 @@ from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.forward import Running
 from npu_emu.ops.attention.online import ForwardAttention
 from npu_emu.ops.attention.operands import QKV
-from npu_emu.ops.attention.problem import Problem
+from npu_emu.ops.attention.problem import AttentionProblem
 from npu_emu.ops.attention.score_base import STATISTIC_AXES, ScoreAttention, stored_statistic
 from npu_emu.ops.attention.score_grad import FlashAttentionScoreGrad
-from npu_emu.ops.attention.settings import Names
+from npu_emu.ops.attention.settings import Spelling
 from npu_emu.ops.attention.shapes import Axes, Sizes
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Tensors, convert_dtype, descs_of, without_absent_tail
@@ -67,7 +67,7 @@ class FlashAttentionScore(ScoreAttention, ForwardAttention):
         *("real_shift", "drop_mask", "padding_mask", "atten_mask", "prefix"),
         *("actual_seq_qlen", "actual_seq_kvlen", "q_start_idx", "kv_start_idx"),
     )
-    names = Names(
+    names = Spelling(
         "real_shift", "actual_seq_qlen", "actual_seq_kvlen", "pre_tockens", "next_tockens"
     )
     index_inputs = input_names[7:]
@@ -90,7 +90,7 @@ class FlashAttentionScore(ScoreAttention, ForwardAttention):
         reads = without_absent_tail([name if name in present else None for name in _GRAD_READS])
         return [Backward(op.placed(self.placement), tuple(name or "" for name in reads), (0, 1, 2))]
 
-    def _outputs(self, problem: Problem, results: Running) -> list[Tensor]:
+    def _outputs(self, problem: AttentionProblem, results: Running) -> list[Tensor]:
         statistics = (as_tensor(stored_statistic(x, problem.sequences)) for x in results[:2])
         return [*statistics, *super()._outputs(problem, results)]
 

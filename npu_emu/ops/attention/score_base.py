@@ -14,7 +14,7 @@ from npu_emu.errors import require
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.base import Attention
-from npu_emu.ops.attention.problem import Dropout, Problem, Scoring
+from npu_emu.ops.attention.problem import AttentionProblem, Dropout, Scoring
 from npu_emu.ops.attention.sequences import Fault, Sequences, faults_in_lengths, packed_lengths
 from npu_emu.ops.attention.settings import (
     Given,
@@ -157,7 +157,7 @@ class ScoreAttention(Attention, WithUnusedOutputs):
             message = f"drop_mask has {bits.size} bytes, too few for a bit for each score"
             yield (queries * keys).sum() > min(8 * bits.size // self.head_num, 2**31 - 1), message
 
-    def _problem(self, inputs: Tensors, numerics: Numerics) -> tuple[Problem, Given]:
+    def _problem(self, inputs: Tensors, numerics: Numerics) -> tuple[AttentionProblem, Given]:
         problem, arrays = super()._problem(inputs, numerics)
         if self.settings.has_slopes and self.names.bias in arrays:
             slopes = arrays[self.names.bias].reshape(-1, self.head_num, 1, 1)

@@ -15,7 +15,7 @@ from npu_emu.ops.attention.score_base import (
     ScoreAttention,
     loaded_statistic,
 )
-from npu_emu.ops.attention.settings import Given, Names
+from npu_emu.ops.attention.settings import Given, Spelling
 from npu_emu.ops.attention.shapes import (
     Axes,
     Sizes,
@@ -52,7 +52,9 @@ class FlashAttentionScoreGrad(ScoreAttention):
         *("dy", "pse_shift", "drop_mask", "padding_mask", "atten_mask", *_STATISTICS),
         *("softmax_in", "attention_in", "prefix", "actual_seq_qlen", "actual_seq_kvlen"),
     )
-    names = Names("pse_shift", "actual_seq_qlen", "actual_seq_kvlen", "pre_tockens", "next_tockens")
+    names = Spelling(
+        "pse_shift", "actual_seq_qlen", "actual_seq_kvlen", "pre_tockens", "next_tockens"
+    )
     data_inputs = (*QKV, "dy", "attention_in")
     index_inputs = ("prefix", "actual_seq_qlen", "actual_seq_kvlen")
 

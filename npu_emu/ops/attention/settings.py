@@ -14,7 +14,7 @@ Given = Mapping[str, Any]
 _COMPRESSED_MASKS = {2: (2048, 2048), 3: (2048, 2048), 4: (2048, 2048), 6: (3072, 2048)}
 
 
-class Names(NamedTuple):
+class Spelling(NamedTuple):
     """An operator's spelling of some inputs and attributes. It lacks those that are empty."""
 
     bias: str

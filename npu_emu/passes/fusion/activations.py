@@ -11,7 +11,7 @@ from npu_emu.ops import Add, Mul, RealDiv
 from npu_emu.ops.elementwise.activations import Gelu
 from npu_emu.ops.elementwise.arithmetic import Erf, Mish, Pow, Reciprocal, Softplus, Tanh
 from npu_emu.ops.elementwise.fused import Muls, PolynomialGelu, Square
-from npu_emu.passes.fusion.rules import Fuser, Rule, expect
+from npu_emu.passes.fusion.rules import Fuser, FusionRule, expect
 from npu_emu.passes.target import OP_TYPE_PREFIX, Target
 
 _CONSTANT_TOLERANCE = 1e-5
@@ -102,12 +102,12 @@ _ERF = Pattern(Erf, Pattern((RealDiv, Mul), "x", "root", name="scaled"))
 _TANH = Pattern(Tanh, _times(_plus("x", _times(Pattern(Pow, "x", name="cube"), "cubic")), "slope"))
 
 FORMULAS = [
-    *(Rule("GeluONNXFusionPass", pattern, _erf_gelu) for pattern in _halved_products(_ERF)),
-    *(Rule("GeluFusionPass", pattern, _tanh_gelu) for pattern in _halved_products(_TANH)),
-    Rule("SoftplusTanhMulPass", _times("x", Pattern(Tanh, Pattern(Softplus, "x"))), _mish),
+    *(FusionRule("GeluONNXFusionPass", pattern, _erf_gelu) for pattern in _halved_products(_ERF)),
+    *(FusionRule("GeluFusionPass", pattern, _tanh_gelu) for pattern in _halved_products(_TANH)),
+    FusionRule("SoftplusTanhMulPass", _times("x", Pattern(Tanh, Pattern(Softplus, "x"))), _mish),
 ]
 # These would spoil the patterns above and those of the layer norm, so they come last.
 SINGLE_NODES = [
-    Rule("Pow2SquareFusionPass", Pattern(Pow, "x"), _square),
-    Rule("RealDiv2MulsFusionPass", Pattern(RealDiv, "x", "divisor"), _multiplication),
+    FusionRule("Pow2SquareFusionPass", Pattern(Pow, "x"), _square),
+    FusionRule("RealDiv2MulsFusionPass", Pattern(RealDiv, "x", "divisor"), _multiplication),
 ]

@@ -9,7 +9,7 @@ from npu_emu.graph.analysis import UseIndex
 from npu_emu.graph.rewrite import Pattern, replace_nodes
 from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_float
 from npu_emu.ops import BatchMatMulV2, Cast, Conv2D, MatMulV2, Op
-from npu_emu.passes.fusion.rules import Fuser, Rule
+from npu_emu.passes.fusion.rules import Fuser, FusionRule
 from npu_emu.passes.target import Target
 
 _INT32 = np.dtype(np.int32)
@@ -71,7 +71,7 @@ def _one_cast(fuser: Fuser) -> Node | None:
     return fuser.match.fuse(second.op, x)
 
 
-RULES = [Rule("CastCastFusionPass", Pattern(Cast, Pattern(Cast, "x")), _one_cast)]
+RULES = [FusionRule("CastCastFusionPass", Pattern(Cast, Pattern(Cast, "x")), _one_cast)]
 
 
 def keep_around_index_casts(graph: Graph, target: Target) -> Target:

@@ -9,7 +9,7 @@ from npu_emu.ops import Add, Cast, Conv2D, Conv2DTranspose, Conv3D, Mul, Op, Res
 from npu_emu.ops.elementwise.fused import Fill
 from npu_emu.ops.nn.batch_norm import BNFold, BNInference
 from npu_emu.ops.tensor.pad import PadV3
-from npu_emu.passes.fusion.rules import Fuser, Rule, expect
+from npu_emu.passes.fusion.rules import Fuser, FusionRule, expect
 
 _LEAST_EPSILON, _DEFAULT_EPSILON = 1e-8, 1e-5
 _MOST_PAD = 255
@@ -113,11 +113,13 @@ def _then_constant(op: type[Op]) -> Pattern:
 
 
 RULES = [
-    Rule(
+    FusionRule(
         "PadConv2dFusionPass", Pattern(Conv2D, Pattern(PadV3, name="pad"), name="conv"), _fold_pad
     ),
-    Rule("ConvBatchnormFusionPass", _then_batch_norm(Conv2D, Conv3D), _fold_batch_norm),
-    Rule("Conv2DTransposeBatchnormFusionPass", _then_batch_norm(Conv2DTranspose), _fold_batch_norm),
-    Rule("AConv2dMulFusion", _then_constant(Mul), _fold_factor),
-    Rule("TBEConvAddFusion", _then_constant(Add), _fold_addend),
+    FusionRule("ConvBatchnormFusionPass", _then_batch_norm(Conv2D, Conv3D), _fold_batch_norm),
+    FusionRule(
+        "Conv2DTransposeBatchnormFusionPass", _then_batch_norm(Conv2DTranspose), _fold_batch_norm
+    ),
+    FusionRule("AConv2dMulFusion", _then_constant(Mul), _fold_factor),
+    FusionRule("TBEConvAddFusion", _then_constant(Add), _fold_addend),
 ]

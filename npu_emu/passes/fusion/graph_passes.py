@@ -13,7 +13,7 @@ from npu_emu.graph.rewrite import Match, escaping, rewrite
 from npu_emu.ops import Op
 from npu_emu.passes.fusion import activations, casts, convolutions, layer_norms, products
 from npu_emu.passes.fusion.requant import fuse_requants
-from npu_emu.passes.fusion.rules import Fuser, NearMiss, Rule
+from npu_emu.passes.fusion.rules import Fuser, FusionRule, NearMiss
 from npu_emu.passes.target import Target
 
 RULES = [
@@ -66,7 +66,7 @@ def _fused(graph: Graph, target: Target, names: Names, arrays: Mapping[str, np.n
 
 
 def _applied(
-    rule: Rule, graph: Graph, target: Target, names: Names, arrays: Mapping[str, np.ndarray]
+    rule: FusionRule, graph: Graph, target: Target, names: Names, arrays: Mapping[str, np.ndarray]
 ) -> tuple[Graph, list[FusionNote]]:
     """`graph` after one sweep of `rule`, and the rule's near misses."""
     made: list[FusionNote] = []

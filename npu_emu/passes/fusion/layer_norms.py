@@ -9,7 +9,7 @@ from npu_emu.ops.core.lanes import normal_axes
 from npu_emu.ops.elementwise.arithmetic import Pow, Sqrt
 from npu_emu.ops.elementwise.fused import Fill
 from npu_emu.passes.fusion.activations import exponent_of
-from npu_emu.passes.fusion.rules import Fuser, Rule, expect
+from npu_emu.passes.fusion.rules import Fuser, FusionRule, expect
 
 _LARGEST_EPSILON = 0.1
 
@@ -69,7 +69,7 @@ def _reduced_axes(mean: Node, x: Value) -> tuple[int, ...]:
 
 
 RULES = [
-    Rule(name, wrap(_normalised(square)), partial(_layer_norm, has_two_subs))
+    FusionRule(name, wrap(_normalised(square)), partial(_layer_norm, has_two_subs))
     for wrap in (_with_affine, lambda bare: bare)
     for name, has_two_subs in {
         "LayerNormONNXFusionPass": False,

@@ -7,7 +7,7 @@ from npu_emu.graph import Graph, Names, Node, Value
 from npu_emu.graph.rewrite import Pattern, replace_nodes
 from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Add, BatchMatMulV2, MatMulV2, Op
-from npu_emu.passes.fusion.rules import Fuser, Rule, expect
+from npu_emu.passes.fusion.rules import Fuser, FusionRule, expect
 
 BIAS_PASS = "MatMulBiasAddFusionPass"
 
@@ -50,4 +50,4 @@ _PRODUCT = Pattern(
     name="product",
     where=lambda node: len(node.reads) == 2 and _gives_floats(node),
 )
-RULES = [Rule(BIAS_PASS, Pattern(Add, _PRODUCT, "bias", commutes=True), _take_in_bias)]
+RULES = [FusionRule(BIAS_PASS, Pattern(Add, _PRODUCT, "bias", commutes=True), _take_in_bias)]

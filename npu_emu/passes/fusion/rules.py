@@ -74,7 +74,7 @@ class Fuser:
         return fold(node.op, operands)[node.results.index(value)]
 
 
-class Rule(NamedTuple):
+class FusionRule(NamedTuple):
     """`replace` gives the node that stands for a match of `pattern`, or None for no match.
 
     It may also raise `NearMiss`, which the report then shows.

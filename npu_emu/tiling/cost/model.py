@@ -19,6 +19,7 @@ from npu_emu.tiling.schedule.bound_op import BoundOp
 from npu_emu.tiling.schedule.loops import Loop
 from npu_emu.tiling.schedule.nest import accumulating
 from npu_emu.tiling.schedule.pieces import pieces
+from npu_emu.tiling.schedule.regions import member_loops
 
 Counts = Any
 """A number, or an array of them that broadcasts over the grid."""
@@ -165,7 +166,7 @@ class CostModel:
         if bound.members == (bound,):
             yield self, self.shape
             return
-        routes = [list(map(bound.member_loops, row)) for row in self.options]
+        routes = [[member_loops(bound, loop) for loop in row] for row in self.options]
         for back, member in enumerate(reversed(bound.members)):
             rows = [[route[back] for route in row if back < len(route)] for row in routes]
             yield CostModel(member, [row for row in rows if row]), tuple(len(r) or 1 for r in rows)

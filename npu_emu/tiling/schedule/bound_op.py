@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from jax import lax
 
@@ -23,9 +22,6 @@ from npu_emu.ops.core.operands import (
 )
 from npu_emu.slicing import Cut
 from npu_emu.slicing.cuts import Range
-
-if TYPE_CHECKING:
-    from npu_emu.tiling.schedule.loops import Loop
 
 
 @dataclass(frozen=True)
@@ -79,10 +75,6 @@ class BoundOp:
     def members(self) -> tuple["BoundOp", ...]:
         """The operators that take turns in the buffers."""
         return (self,)
-
-    def member_loops(self, loop: "Loop") -> list["Loop"]:
-        """What `loop` asks of each member, from the last one back, as far as it reaches."""
-        return [loop]
 
     def cuts(self) -> Sequence[Cut]:
         return self.op.cuts(*self.inputs)

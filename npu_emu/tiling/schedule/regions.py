@@ -145,13 +145,18 @@ def _with_members(region: Region, members: Sequence[BoundOp]) -> Region:
     return replace(region, body=replace(region.body, inputs=inputs, steps=steps, outputs=outputs))
 
 
+def member_loops(bound: BoundOp, loop: Loop) -> list[Loop]:
+    """What `loop` asks of each member, from the last one back, as far as it reaches."""
+    return bound.member_loops(loop) if isinstance(bound, BoundRegion) else [loop]
+
+
 def work_done_twice(bound: BoundOp, loops: Sequence[Loop]) -> float:
     """The elements that the tiles of all members compute, over those of the whole run, less 1."""
     computed = [float(member.outputs[0].size) for member in reversed(bound.members)]
     needed = sum(computed)
     for loop in loops:
         factors = [float(len(loop.spans))] * len(computed)
-        for back, inner in enumerate(bound.member_loops(loop)):
+        for back, inner in enumerate(member_loops(bound, loop)):
             factors[back] = sum(map(length, inner.spans)) / inner.axis.extent
         computed = [size * factor for size, factor in zip(computed, factors)]
     return max(sum(computed) / needed - 1, 0.0) if needed else 0.0

@@ -16,7 +16,7 @@ from npu_emu.ops import ConcatD, Reshape
 from npu_emu.ops.tensor.movement import StridedSliceD
 
 
-class Body:
+class LoopBody:
     """Records the nodes that are emitted from now on, which read `states` and `rows`."""
 
     def __init__(self, node: Emitter, states: Sequence[Any], scanned: Sequence[Value] = ()) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from npu_emu import limits
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.frontend.emitter import Emitter
-from npu_emu.frontend.parsers.control.bodies import Body, check_unrolling, stack_rows
+from npu_emu.frontend.parsers.control.bodies import LoopBody, check_unrolling, stack_rows
 from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.source import OnnxGraph
@@ -51,7 +51,7 @@ def _rolled(
 ) -> list[Value]:
     start = [node.constant(0, np.int64), limit, condition, *states]
     try:
-        body = Body(node, start)
+        body = LoopBody(node, start)
         trip, same_limit, going, *current = body.states
         arguments = map(_as_declared, [node] * 2, (trip, going), source.inputs)
         goes_on, *results = body.inline(source, [*arguments, *current])

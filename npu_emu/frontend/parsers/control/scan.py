@@ -8,7 +8,7 @@ import numpy as np
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.control.bodies import (
-    Body,
+    LoopBody,
     check_unrolling,
     row_at,
     stack,
@@ -85,7 +85,7 @@ def _scan(
     carried, length = len(states), scanned[0].shape[0]
     require(all(x.shape[0] == length for x in scanned), "its scanned inputs differ in length")
     with contextlib.suppress(NpuEmuError):  # Unrolling may serve, or else meets the same error.
-        body = Body(node, states, scanned)
+        body = LoopBody(node, states, scanned)
         results = body.inline(source, [*body.states, *body.rows])
         return body.scan(results[:carried], results[carried:], length)
     check_unrolling(length)
