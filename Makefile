@@ -20,7 +20,7 @@ test-conformance: $(VENV)/.with-dev
 test-all: test test-conformance test-slow
 
 test-gpu: $(VENV)/.with-dev $(VENV)/.with-cuda
-	NPU_EMU_REQUIRE_GPU=1 $(BIN)/pytest tests/numerics tests/models/test_gpu.py
+	NPU_EMU_REQUIRE_GPU=1 $(BIN)/pytest tests/target/numerics tests/models/test_gpu.py
 
 lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ import numpy as np
 import npu_emu as npu
 from benchmarks.timing import Row, row
 from npu_emu import ops
-from npu_emu._jax import tuned_jit
+from npu_emu._base.jax_internals import tuned_jit
 from npu_emu.layout import Tensor, pack
 from npu_emu.layout.padding import fill_padding
 from npu_emu.ops.core.operands import as_tuple, convert_dtype

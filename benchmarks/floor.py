@@ -10,7 +10,7 @@ from jax import Array, lax
 import npu_emu as npu
 from benchmarks.models import light, networks, slopes_of
 from benchmarks.timing import Row, duration, medians, row, session
-from npu_emu._jax import CPU_OPTIONS, Options, apply_equation, equations
+from npu_emu._base.jax_internals import CPU_OPTIONS, Options, apply_equation, equations
 from tests.support.oracle import normal
 
 # A user's jit has XLA's own choice of library. Only the barriers below need an option.

@@ -8,44 +8,44 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from npu_emu import instructions, layout, ops, slicing
-    from npu_emu.adapting import adapt
     from npu_emu.checks.accuracy import compare, suggest_keep_dtype
-    from npu_emu.checks.convertible import check_conversion
+    from npu_emu.checks.data.conversion import read_tensor
+    from npu_emu.checks.data.excerpts import save_nodes
+    from npu_emu.checks.data.images import Preprocess
     from npu_emu.checks.generation import compare_generation
     from npu_emu.checks.golden import verify_golden, write_golden
     from npu_emu.checks.gradients import check_gradients
     from npu_emu.checks.tiling import check_tiling
-    from npu_emu.chips import Chip
+    from npu_emu.editing.adapting import adapt
+    from npu_emu.editing.quantising import quantise
     from npu_emu.errors import NpuEmuError, NpuEmuWarning
-    from npu_emu.estimating import estimate
-    from npu_emu.files.conversion import read_tensor
-    from npu_emu.files.excerpts import save_nodes
-    from npu_emu.files.images import Preprocess
     from npu_emu.frontend import parser
-    from npu_emu.numerics import Numerics
-    from npu_emu.quantising import quantise
+    from npu_emu.frontend.precheck import check_conversion
     from npu_emu.runtime import Model, load
+    from npu_emu.target.chips import Chip
+    from npu_emu.target.numerics import Numerics
     from npu_emu.tiling import use_cpu_devices
+    from npu_emu.tiling.estimating import estimate
 
 _HOMES = {
-    "Chip": "chips",
+    "Chip": "target.chips",
     "Model": "runtime",
     "NpuEmuError": "errors",
     "NpuEmuWarning": "errors",
-    "Numerics": "numerics",
-    "Preprocess": "files.images",
-    "adapt": "adapting",
-    "check_conversion": "checks.convertible",
+    "Numerics": "target.numerics",
+    "Preprocess": "checks.data.images",
+    "adapt": "editing.adapting",
+    "check_conversion": "frontend.precheck",
     "check_gradients": "checks.gradients",
     "check_tiling": "checks.tiling",
     "compare": "checks.accuracy",
     "compare_generation": "checks.generation",
-    "estimate": "estimating",
+    "estimate": "tiling.estimating",
     "load": "runtime",
     "parser": "frontend",
-    "quantise": "quantising",
-    "read_tensor": "files.conversion",
-    "save_nodes": "files.excerpts",
+    "quantise": "editing.quantising",
+    "read_tensor": "checks.data.conversion",
+    "save_nodes": "checks.data.excerpts",
     "suggest_keep_dtype": "checks.accuracy",
     "use_cpu_devices": "tiling",
     "verify_golden": "checks.golden",

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu._jax import eval_context, is_traced, tuned_jit
-from npu_emu.arguments import as_flag, wrong_argument
+from npu_emu._base.arguments import as_flag, wrong_argument
+from npu_emu._base.jax_internals import eval_context, is_traced, tuned_jit
 from npu_emu.errors import NpuEmuError, require, require_known
-from npu_emu.numerics import casts, exact, fixpipe
-from npu_emu.numerics.dtypes import (
+from npu_emu.target.numerics import casts, exact, fixpipe
+from npu_emu.target.numerics.dtypes import (
     BFLOAT16,
     FLOAT16,
     FLOAT32,
@@ -25,7 +25,7 @@ from npu_emu.numerics.dtypes import (
     is_integer,
     scope_for,
 )
-from npu_emu.numerics.rounding import round_to
+from npu_emu.target.numerics.rounding import round_to
 
 __all__ = ["cast", "pack_scale", "reciprocal", "reduce_sum", "rsqrt"]
 

@@ -6,8 +6,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from npu_emu.graph.verify import verify
-from npu_emu.passes import pipeline
+from npu_emu.compiler.graph.verify import verify
+from npu_emu.compiler.passes import pipeline
 
 # In the environment, so that subprocesses share the cache and leave the user's own alone.
 CACHE = Path(__file__).parents[1] / ".pytest_cache/xla"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from npu_emu import NpuEmuError, instructions, ops
-from npu_emu.numerics import fixpipe
+from npu_emu.target.numerics import fixpipe
 from tests.support.oracle import normal
 
 pytestmark = pytest.mark.optimised

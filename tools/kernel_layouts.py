@@ -8,9 +8,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.tensor import abstract_tensor
-from npu_emu.numerics import REFERENCE
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Signature
+from npu_emu.target.numerics import REFERENCE
 
 
 def kernel_kind(op: Op, *offered: TensorDesc) -> str:

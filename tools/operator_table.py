@@ -16,11 +16,11 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import npu_emu as npu
+from npu_emu.compiler.graph import Node
 from npu_emu.frontend.registry import FIRST_OPSET, TABLE
-from npu_emu.graph import Node
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Elementwise, Op
 from npu_emu.ops.core.registry import op_classes
+from npu_emu.target.numerics.dtypes import is_float
 from tools.kernel_layouts import kernel_kind
 from tools.kernel_samples import Sample, blocked_maps, kernel_samples
 

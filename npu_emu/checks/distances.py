@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from npu_emu.numerics.dtypes import is_float
+from npu_emu.target.numerics.dtypes import is_float
 
 _SPREAD = 2.5
 """Normal values have a root mean square of 1.9 times their geometric mean."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from npu_emu._base.host.halves import astype
 from npu_emu.checks.distances import same
-from npu_emu.host.halves import astype
-from npu_emu.numerics.dtypes import FLOAT32
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 MIN_COSINE = 0.99
 MAX_DISTANCE = 0.05

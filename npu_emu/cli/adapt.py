@@ -3,11 +3,11 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from npu_emu.atc.flags import EMULATION_FLAGS
-from npu_emu.atc.shape_flags import parse_input_shape
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.cli.samples import ImageFlags, open_dataset
 from npu_emu.errors import require
+from npu_emu.target.atc.flags import EMULATION_FLAGS
+from npu_emu.target.atc.shape_flags import parse_input_shape
 
 # The command has these in a form of its own.
 _REWRITTEN = ("input_shape_range", "keep_dtype", "precision_mode", "precision_mode_v2")
@@ -34,8 +34,8 @@ def adapt(
         output: The new .onnx file. Any other NAME is ATC's, and the file is NAME_adapted.onnx.
         seconds: End the search for nodes to keep after this long.
     """
-    from npu_emu.adapting.files import OutputFiles
-    from npu_emu.adapting.job import AdaptJob
+    from npu_emu.editing.adapting.job import AdaptJob
+    from npu_emu.editing.drafting.files import OutputFiles
 
     require(not output.is_dir(), f"--output {output} is a folder; name a file, such as new.onnx")
     flags.require_atc_takes_output_type()

@@ -13,11 +13,11 @@ from cyclopts import App, CycloptsError, Parameter
 from cyclopts.help import DefaultFormatter
 
 import npu_emu
+from npu_emu._base.reporting.reports import PipeConsole, printable
+from npu_emu._base.storage import guarded
 from npu_emu.cli import compile_cache
 from npu_emu.cli.atc import normalise_arguments, punctuation_hint
 from npu_emu.errors import NpuEmuError, NpuEmuWarning
-from npu_emu.reporting.reports import PipeConsole, printable
-from npu_emu.storage import guarded
 
 # Each is the function of that name in the module of that name.
 COMMANDS = (

@@ -5,10 +5,10 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from npu_emu.atc import shape_flags
-from npu_emu.atc.flags import IGNORED_FLAGS, UNMODELLED_FLAGS
+from npu_emu._base.storage import expand_home
 from npu_emu.errors import require, warn
-from npu_emu.storage import expand_home
+from npu_emu.target.atc import shape_flags
+from npu_emu.target.atc.flags import IGNORED_FLAGS, UNMODELLED_FLAGS
 
 # What a Chinese keyboard or a word processor puts in place of a flag's punctuation.
 _LOOKALIKES = re.compile(

@@ -25,7 +25,7 @@ def check(
         model: The ONNX file. It need not be one that the emulator can run.
         output: Has no effect; it is here so that an ATC command can be pasted.
     """
-    from npu_emu.checks.convertible import check_conversion
+    from npu_emu.frontend.precheck import check_conversion
     from npu_emu.frontend.reading import UnsupportedNodes
 
     require(not flags.input, "check reads no inputs; leave out --input")

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from npu_emu.arguments import as_tolerance
+from npu_emu._base.arguments import as_tolerance
+from npu_emu._base.storage import shell_word, write_file
 from npu_emu.cli.atc import ignore_output
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.cli.samples import ImageFlags, open_dataset
 from npu_emu.errors import require
-from npu_emu.storage import shell_word, write_file
 
 if TYPE_CHECKING:
     from npu_emu.checks.accuracy import Comparison
     from npu_emu.checks.accuracy.survey import Survey
+    from npu_emu.checks.data.datasets import Sample, Unusable
     from npu_emu.checks.generation import Generation
-    from npu_emu.files.datasets import Sample, Unusable
     from npu_emu.runtime import Model
 
 
@@ -66,9 +66,9 @@ def compare(
     """
     from npu_emu.checks.accuracy.comparison import run_comparison
     from npu_emu.checks.accuracy.experiment import Experiment
-    from npu_emu.files import excerpts
-    from npu_emu.files.datasets import Sample
-    from npu_emu.files.inputs import read_samples
+    from npu_emu.checks.data import excerpts
+    from npu_emu.checks.data.datasets import Sample
+    from npu_emu.checks.data.inputs import read_samples
 
     ignore_output(output)
     require(save_nodes or not (first_node or last_node), "add --save_nodes FOLDER for those nodes")
@@ -121,8 +121,8 @@ def compare(
 
 
 def _generation(model: "Model", inputs: list[str], tokens: int) -> "Generation":
+    from npu_emu.checks.data.inputs import read_samples
     from npu_emu.checks.generation import compare_generation
-    from npu_emu.files.inputs import read_samples
 
     require(inputs, "--generate needs a prompt, as in --input input_ids=prompt.npy")
     prompt, *others = read_samples(model.compiler.inputs, inputs, role="prompt's input")

@@ -15,7 +15,7 @@ def turn_on() -> None:
     """JAX's own variables move the cache, or turn it off."""
     import jax
 
-    from npu_emu._jax import config_value
+    from npu_emu._base.jax_internals import config_value
 
     folder = user_cache_path("npu-emu")
     existing = next(filter(os.path.exists, (folder, *folder.parents)))
@@ -30,7 +30,7 @@ def mend(fault: re.Match[str]) -> str | None:
     JAX never overwrites an entry, so a damaged one has to go before it is compiled again. The
     warning names only the function, so all entries of that function go.
     """
-    from npu_emu._jax import config_value
+    from npu_emu._base.jax_internals import config_value
 
     action, function, cause = fault.groups()
     folder = Path(config_value("jax_compilation_cache_dir"))

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from npu_emu._base.reporting.reports import Listing
 from npu_emu.cli.atc import parse_shape
 from npu_emu.cli.flags import Common
-from npu_emu.reporting.reports import Listing
 
 
 def convert(
@@ -43,7 +43,7 @@ def convert(
         groups: The groups of a source that is a filter in FRACTAL_Z.
         tensor: Which tensor of a dump (output:0, input:1), or which array of a .npz file.
     """
-    from npu_emu.files.conversion import converted, read_tensor, write_tensor
+    from npu_emu.checks.data.conversion import converted, read_tensor, write_tensor
 
     common.start(output)
     shape = None if origin_shape is None else parse_shape("--origin_shape", origin_shape)

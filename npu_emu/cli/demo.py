@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from npu_emu.chips import DEFAULT_SOC
+from npu_emu._base.reporting.reports import Block, Table, Verdict, print_blocks
+from npu_emu._base.storage import document, shell_word, staged_folder, write_json
 from npu_emu.cli.flags import Common
-from npu_emu.reporting.reports import Block, Table, Verdict, print_blocks
-from npu_emu.storage import document, shell_word, staged_folder, write_json
+from npu_emu.target.chips import DEFAULT_SOC
 
 _TILED_NODES = ("backbone/conv1", "backbone/conv2", "rfcn/pool", "diamond/align", "diamond/vote")
 
@@ -24,8 +24,8 @@ def demo(
         output: A folder for the model and its input, to try the other commands on.
     """
     import npu_emu as npu
+    from npu_emu.checks.data.arrays import write_npy
     from npu_emu.demo import CLASSES, inputs, sizing_detector
-    from npu_emu.files.arrays import write_npy
 
     common.start()
     network, image = sizing_detector(), inputs()

@@ -26,7 +26,7 @@ def estimate(
         model_or_op: An ONNX file, or the name of an operator.
         warm: An operator's inputs are already in L2.
     """
-    from npu_emu import estimating
+    from npu_emu.tiling import estimating
 
     common.start()
     target, inputs, numerics = find_subject(model_or_op, chip, flags, op_flags, shapes_suffice=True)

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from npu_emu.atc.flags import OUTPUT_TYPES, split_entries
-from npu_emu.chips import DEFAULT_SOC
+from npu_emu._base.reporting.reports import Report, print_blocks
+from npu_emu._base.storage import expand_home, read_json, read_text, reserve, write_json
 from npu_emu.cli import compile_cache
 from npu_emu.cli.fusion_flags import FusionFlags
 from npu_emu.cli.plugins import run_plugin
 from npu_emu.errors import NpuEmuError, blame, require, warn
-from npu_emu.reporting.reports import Report, print_blocks
-from npu_emu.storage import expand_home, read_json, read_text, reserve, write_json
+from npu_emu.target.atc.flags import OUTPUT_TYPES, split_entries
+from npu_emu.target.chips import DEFAULT_SOC
 
 if TYPE_CHECKING:
-    from npu_emu.numerics import Numerics
     from npu_emu.runtime import Model
+    from npu_emu.target.numerics import Numerics
 
 _CHIP, _MODEL, _GENERAL = map(Group.create_ordered, ("Chip", "Model", "General"))
 
@@ -68,13 +68,13 @@ class ChipFlags:
     "ATC's name for --hf32 both or off."
 
     def numerics(self, default: str = "force_fp16") -> "Numerics":
-        from npu_emu.numerics import Numerics
+        from npu_emu.target.numerics import Numerics
 
         return Numerics(**self.load_options(default))
 
     def load_options(self, default: str = "force_fp16") -> dict[str, Any]:
-        from npu_emu.numerics import MixList
-        from npu_emu.numerics.modes import find_precision
+        from npu_emu.target.numerics import MixList
+        from npu_emu.target.numerics.modes import find_precision
 
         require(
             not (self.precision_mode and self.precision_mode_v2),
@@ -142,7 +142,7 @@ class ModelFlags:
     fusion_flags: FusionFlags = field(default_factory=FusionFlags)
 
     def load(self, path: Path, chip: ChipFlags, default: str = "force_fp16") -> "Model":
-        from npu_emu.files.datasets import protect_samples
+        from npu_emu.checks.data.datasets import protect_samples
         from npu_emu.runtime import load
 
         for entry in self.input:  # A report may be written although the model does not load.
@@ -189,7 +189,7 @@ class ModelFlags:
 
     def samples(self, model: "Model", shapes_suffice: bool = False) -> list[dict[str, Any]]:
         """Where shapes suffice, nothing is drawn, and a ShapeDtypeStruct stands for each input."""
-        from npu_emu.files.inputs import placeholders, random_sample, read_samples
+        from npu_emu.checks.data.inputs import placeholders, random_sample, read_samples
         from npu_emu.runtime.inputs import by_name, example_inputs
 
         if not self.draws(model):

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from npu_emu.atc import fusions
-from npu_emu.atc.flags import split_entries
-from npu_emu.atc.implementation_modes import modes_of_flags, read_modes_file
 from npu_emu.errors import blame, require, require_known, warn
+from npu_emu.target.atc import fusions
+from npu_emu.target.atc.flags import split_entries
+from npu_emu.target.atc.implementation_modes import modes_of_flags, read_modes_file
 
 
 @Parameter(name="*", group=Group.create_ordered("Fusion"))

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from npu_emu._base.reporting.reports import Listing
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.errors import NpuEmuError
-from npu_emu.reporting.reports import Listing
 
 
 def inspect(

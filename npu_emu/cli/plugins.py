@@ -6,8 +6,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from npu_emu._base.storage import protect
 from npu_emu.errors import NpuEmuError, require
-from npu_emu.storage import protect
 
 _PLUGINS: list[dict[str, Any]] = []
 

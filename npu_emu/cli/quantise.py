@@ -39,7 +39,7 @@ def quantise(
         input_shape: The shapes in which to read the samples, as in "a:1,3,224,224".
         insert_op_conf: A static AIPP file, through which the samples go.
     """
-    from npu_emu.quantising.job import QuantiseJob
+    from npu_emu.editing.quantising.job import QuantiseJob
 
     require(input or images == ImageFlags(), "the flags for images need --input")
     common.start()

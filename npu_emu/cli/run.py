@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu._base.reporting.reports import Listing
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
-from npu_emu.reporting.reports import Listing
 
 
 def run(
@@ -27,8 +27,8 @@ def run(
         output: A folder for the outputs, one .npy file each.
         dump: A folder for every node's outputs, as Huawei's tools take their reference data.
     """
-    from npu_emu.files.arrays import write_arrays
-    from npu_emu.files.reference import write_reference
+    from npu_emu.checks.data.arrays import write_arrays
+    from npu_emu.checks.data.reference import write_reference
 
     common.start()
     loaded = flags.load(model, chip)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Literal
 
 from cyclopts import Group, Parameter
 
+from npu_emu._base.storage import expand_home
 from npu_emu.cli.flags import ModelFlags
 from npu_emu.errors import NpuEmuError, require
-from npu_emu.storage import expand_home
 
 if TYPE_CHECKING:
-    from npu_emu.files.datasets import Dataset
-    from npu_emu.files.images import Preprocess
+    from npu_emu.checks.data.datasets import Dataset
+    from npu_emu.checks.data.images import Preprocess
     from npu_emu.runtime import Model
 
 
@@ -30,7 +30,7 @@ class ImageFlags:
     "How an image gets the model's size, or that of --input_shape; stretch by default."
 
     def preprocess(self) -> "Preprocess | None":
-        from npu_emu.files.images import Preprocess
+        from npu_emu.checks.data.images import Preprocess
 
         if self == ImageFlags():
             return None
@@ -44,8 +44,8 @@ class ImageFlags:
 
 def open_dataset(model: "Model", flags: ModelFlags, images: ImageFlags) -> "Dataset":
     """--input is a folder, NAME=FOLDER for each input, or files as for any command."""
-    from npu_emu.files.datasets import Dataset
-    from npu_emu.files.images import IMAGE_SUFFIXES
+    from npu_emu.checks.data.datasets import Dataset
+    from npu_emu.checks.data.images import IMAGE_SUFFIXES
 
     declared, preprocess = model.compiler.accepted_inputs, images.preprocess()
     entries = [_entry(text, [entry.name for entry in declared]) for text in flags.input]

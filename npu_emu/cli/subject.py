@@ -14,9 +14,9 @@ from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown
 
 if TYPE_CHECKING:
     from npu_emu.layout import Tensor, TensorDesc
-    from npu_emu.numerics import Numerics
     from npu_emu.ops import Op
     from npu_emu.runtime import Model
+    from npu_emu.target.numerics import Numerics
 
 _SHAPE = re.compile(r"[(\[]?[\d,x ]*[)\]]?")
 _FILE = re.compile(r"(.+?\.(?:npy|npz|pb|bin))(?::(.*))?", re.IGNORECASE)
@@ -153,8 +153,8 @@ def _value(key: str, text: str, annotation: str) -> Any:
 
 
 def _operand(text: str, default_dtype: str) -> "Tensor | TensorDesc | None":
+    from npu_emu.checks.data.arrays import read_array, read_raw
     from npu_emu.checks.samples import host_tensor
-    from npu_emu.files.arrays import read_array, read_raw
     from npu_emu.layout import Tensor
 
     if text.strip().lower() == "none":
@@ -179,7 +179,7 @@ def _describe(shape: tuple[int, ...], dtype: Any, words: list[str]) -> "TensorDe
     from npu_emu.layout import Format, TensorDesc
     from npu_emu.layout.formats import as_format
     from npu_emu.layout.tensor import usual_origin
-    from npu_emu.numerics.dtypes import as_dtype
+    from npu_emu.target.numerics.dtypes import as_dtype
 
     options: dict[str, Any] = {"dtype": dtype}
     for word in filter(None, words):

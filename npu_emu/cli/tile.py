@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from npu_emu._base.reporting.reports import Listing, print_blocks
+from npu_emu._base.storage import read_document
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.cli.subject import OpFlags, find_subject
 from npu_emu.cli.tile_flags import BufferFlags, CutFlags
 from npu_emu.errors import require
-from npu_emu.reporting.reports import Listing, print_blocks
-from npu_emu.storage import read_document
 
 _NO_DEFAULT = Parameter(show_default=False)
 

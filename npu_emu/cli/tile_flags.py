@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require, require_known
+from npu_emu.target.chips import Chip
 
 if TYPE_CHECKING:
     from npu_emu.tiling import Budget

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu import limits
+from npu_emu._base import limits
+from npu_emu.compiler.graph import Control, Graph, Names, Node, Value
+from npu_emu.compiler.graph.analysis import ancestry
 from npu_emu.errors import require
-from npu_emu.graph import Control, Graph, Names, Node, Value
-from npu_emu.graph.analysis import ancestry
 from npu_emu.layout import TensorDesc
 from npu_emu.ops import Op
 from npu_emu.ops.core.folding import fold

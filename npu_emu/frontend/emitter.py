@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from npu_emu.compiler.graph import Control, Value
 from npu_emu.errors import NpuEmuError, require, warn
 from npu_emu.frontend.builder import Builder
+from npu_emu.frontend.onnx_io.tensors import Dims
 from npu_emu.frontend.options import FrontendOptions
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
-from npu_emu.graph import Control, Value
 from npu_emu.layout import TensorDesc
-from npu_emu.onnx_io.tensors import Dims
 from npu_emu.ops import Op
 
 

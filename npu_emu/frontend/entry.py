@@ -3,19 +3,19 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from npu_emu.atc.aipp_file import AippBlock
-from npu_emu.atc.aipp_rules import blocks_by_input, check_block
-from npu_emu.atc.shapes import InputShapes
-from npu_emu.chips import Chip
+from npu_emu.compiler.graph import Names, Value
 from npu_emu.errors import require_known
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.image_input import ImageInput
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.schema import Parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
-from npu_emu.graph import Names, Value
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32
-from npu_emu.onnx_io.tensors import Declared
 from npu_emu.ops import Cast
+from npu_emu.target.atc.aipp_file import AippBlock
+from npu_emu.target.atc.aipp_rules import blocks_by_input, check_block
+from npu_emu.target.atc.shapes import InputShapes
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 
 def with_input_shapes(graph: OnnxGraph, shapes: InputShapes) -> OnnxGraph:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.expansions.body import Body, Tensor, int64s
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.reading import find_schema, type_groups
 from npu_emu.frontend.registry import find_parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
-from npu_emu.graph import Value
-from npu_emu.onnx_io.tensors import Declared
 
 # The first that has every node which expansions use.
 _OPSET = 23

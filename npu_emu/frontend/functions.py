@@ -6,11 +6,11 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.frontend.options import FrontendOptions
 from npu_emu.frontend.reading import find_schema, read_graph
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
-from npu_emu.graph import Value
 
 _DOMAIN = "npu_emu.expanded"
 

@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from npu_emu.atc.aipp_file import AippBlock
-from npu_emu.atc.aipp_rules import colour_matrix, find_span
-from npu_emu.chips import Chip
 from npu_emu.errors import blame, require
-from npu_emu.numerics.dtypes import is_float
-from npu_emu.onnx_io.tensors import Declared, Dims
+from npu_emu.frontend.onnx_io.tensors import Declared, Dims
 from npu_emu.ops.convert.aipp import Aipp, image_shape, image_size
+from npu_emu.target.atc.aipp_file import AippBlock
+from npu_emu.target.atc.aipp_rules import colour_matrix, find_span
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics.dtypes import is_float
 
 
 @dataclass(frozen=True)

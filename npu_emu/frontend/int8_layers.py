@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from npu_emu import ops
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import NpuEmuError, require, warn
 from npu_emu.frontend.emitter import Emitter, NodeContext
-from npu_emu.graph import Value
 from npu_emu.ops.cube.conv_transpose import Conv3DTranspose
 from npu_emu.ops.cube.int8 import QuantBatchMatmul, QuantConv2D, QuantConv2DTranspose
 from npu_emu.ops.cube.matmul import GemmV2

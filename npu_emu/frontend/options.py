@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from npu_emu.atc.shapes import InputShapes
+from npu_emu.target.atc.shapes import InputShapes
 
 OutputDtypes = np.dtype | tuple[tuple[str, np.dtype], ...]
 """One dtype for all outputs, or (output, dtype) pairs."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu.compiler.graph import Graph, Names, OnnxOutput, Value
 from npu_emu.errors import NpuEmuError, blame, require
 from npu_emu.frontend.builder import Builder, StageRunner
 from npu_emu.frontend.emitter import Emitter, NodeContext
@@ -15,7 +16,6 @@ from npu_emu.frontend.options import FrontendOptions
 from npu_emu.frontend.schema import Parameter, Parser, Statistic
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 from npu_emu.frontend.validity import check_dtype
-from npu_emu.graph import Graph, Names, OnnxOutput, Value
 from npu_emu.layout import TensorDesc
 from npu_emu.ops import Op
 

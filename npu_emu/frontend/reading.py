@@ -11,21 +11,21 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from npu_emu import limits
+from npu_emu._base import limits
 from npu_emu.errors import NpuEmuError, blame, require, unknown, warn
 from npu_emu.frontend.expansions import find_expansion
+from npu_emu.frontend.onnx_io.file import ModelLike, OnnxFile, path_of, read_proto
+from npu_emu.frontend.onnx_io.normalise import is_standard, normalise
+from npu_emu.frontend.onnx_io.outputs import cast_outputs, cut_at
+from npu_emu.frontend.onnx_io.tensors import contents, declaration
+from npu_emu.frontend.onnx_io.text import with_text_names
 from npu_emu.frontend.options import FrontendOptions
 from npu_emu.frontend.registry import FIRST_OPSET, find_parser, has_custom_parser
 from npu_emu.frontend.schema import Parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode, Source, describe_node
 from npu_emu.frontend.unread import is_inert, meaning
 from npu_emu.frontend.validity import check_stated_dtypes, static_formals
-from npu_emu.numerics.dtypes import is_float
-from npu_emu.onnx_io.file import ModelLike, OnnxFile, path_of, read_proto
-from npu_emu.onnx_io.normalise import is_standard, normalise
-from npu_emu.onnx_io.outputs import cast_outputs, cut_at
-from npu_emu.onnx_io.tensors import contents, declaration
-from npu_emu.onnx_io.text import with_text_names
+from npu_emu.target.numerics.dtypes import is_float
 
 
 class UnsupportedNodes(NpuEmuError):

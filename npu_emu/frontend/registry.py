@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from npu_emu.frontend.onnx_io.normalise import is_standard, normal_domain
 from npu_emu.frontend.schema import Parser
-from npu_emu.onnx_io.normalise import is_standard, normal_domain
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -23,8 +23,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from onnx_ir import AttributeType
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
-from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
 
 Ints = tuple[int, ...]

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 from onnx_ir import AttributeType
 
+from npu_emu.compiler.graph.analysis import dead_after
+from npu_emu.frontend.onnx_io.file import OnnxFile
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.schema import Parser
-from npu_emu.graph.analysis import dead_after
-from npu_emu.onnx_io.file import OnnxFile
-from npu_emu.onnx_io.tensors import Declared
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from npu_emu._base.frozen import set_fields
 from npu_emu.errors import NpuEmuError, blame, require
-from npu_emu.frozen import set_fields
 from npu_emu.layout.blocking import Blocking, ceil_div, describe
 from npu_emu.layout.formats import Format, as_format, default_c0
-from npu_emu.numerics.dtypes import as_dtype, bit_width
+from npu_emu.target.numerics.dtypes import as_dtype, bit_width
 
 _GROUPED = (Format.FRACTAL_Z, Format.FRACTAL_Z_3D)
 
@@ -89,7 +89,7 @@ class TensorDesc:
         return text if self.is_plain else f"{text} as {self.format}{list(self.shape)}"
 
     def _repr_html_(self) -> str:
-        from npu_emu.reporting.reports import Table, byte_size  # It loads rich.
+        from npu_emu._base.reporting.reports import Table, byte_size  # It loads rich.
 
         axes = ("·".join(name for name, _ in merged) for merged in self.blocking.factors)
         rows = [

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from npu_emu.errors import NpuEmuError, require, unknown
-from npu_emu.numerics.dtypes import bit_width, is_integer
+from npu_emu.target.numerics.dtypes import bit_width, is_integer
 
 
 class Format(Enum):

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu._jax import tuned_jit
+from npu_emu._base.frozen import set_fields
+from npu_emu._base.jax_internals import tuned_jit
 from npu_emu.errors import NpuEmuError, require
-from npu_emu.frozen import set_fields
 from npu_emu.layout.desc import TensorDesc
 from npu_emu.layout.formats import Format, as_format
-from npu_emu.numerics.dtypes import held_as, scope_for
+from npu_emu.target.numerics.dtypes import held_as, scope_for
 
 
 @jax.tree_util.register_pytree_node_class

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from npu_emu._base.reporting.reports import printable
 from npu_emu.checks.accuracy import Comparison
 from npu_emu.checks.metrics import MAX_DISTANCE
 from npu_emu.errors import require
 from npu_emu.plots.style import BLUE, GREEN, ORANGE, RED, Picture, literal, subplots
-from npu_emu.reporting.reports import printable
 
 _MOST_NAMES = 40
 _ERRORS, _HEADROOM = (1e-6, 10), (1e-3, 1e6)

@@ -13,11 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from npu_emu.checks.samples import on_device, sample_operands
 from npu_emu.errors import require
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics import REFERENCE, Numerics
 from npu_emu.ops import Op, PSROIPoolingV2, ROIAlign, RoiAlignRotatedV2
 from npu_emu.ops.detection.grids import SampleGrid
 from npu_emu.ops.detection.operands import pixels_of
 from npu_emu.plots.style import PALETTE, Picture, subplots
+from npu_emu.target.numerics import REFERENCE, Numerics
 
 _MOST_ROIS = 4
 _MOST_POINTS = 5000

@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 
+from npu_emu._base.reporting.reports import byte_size
 from npu_emu.errors import require
 from npu_emu.ops import Op
 from npu_emu.plots.style import GREY, PALETTE, RED, Picture, literal, subplots
 from npu_emu.plots.tile_maps import TensorMap, View
-from npu_emu.reporting.reports import byte_size
 from npu_emu.tiling import NodePlan, Plan
 
 _CORE_COLOURS = PALETTE[:6]

@@ -8,17 +8,17 @@ from matplotlib.colors import ListedColormap
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from npu_emu.errors import require
-from npu_emu.estimating import Estimate
-from npu_emu.numerics.dtypes import FLOAT16
 from npu_emu.plots.style import BLUE, GREY, ORANGE, PALETTE, SKY, Picture, literal, subplots
 from npu_emu.plots.tiling import node_to_draw
+from npu_emu.target.numerics.dtypes import FLOAT16
 from npu_emu.tiling import Plan
+from npu_emu.tiling.estimating import Estimate
 from npu_emu.tiling.plan.sweep import Sweep
 from npu_emu.tiling.schedule.cores import launch
-from npu_emu.timing.accuracy import TIE
-from npu_emu.timing.cube_blocks import turns
-from npu_emu.timing.products import Product
-from npu_emu.timing.result import describe_time
+from npu_emu.tiling.timing.accuracy import TIE
+from npu_emu.tiling.timing.cube_blocks import turns
+from npu_emu.tiling.timing.products import Product
+from npu_emu.tiling.timing.result import describe_time
 
 _MOST_NUMBERED = 32
 _WAVE_COLOURS = ListedColormap([SKY, "#f5d58f", "#9fdcc9", "#e6bcd3"])

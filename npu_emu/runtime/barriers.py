@@ -6,8 +6,8 @@ repeat the additions of all the blocks before it.
 
 from collections import Counter
 
-from npu_emu.graph import Graph
-from npu_emu.graph.analysis import UseIndex
+from npu_emu.compiler.graph import Graph
+from npu_emu.compiler.graph.analysis import UseIndex
 from npu_emu.ops import Op
 
 _MOST_REPEATS = 6

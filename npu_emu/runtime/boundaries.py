@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from npu_emu.graph import Graph, Node
+from npu_emu.compiler.graph import Graph, Node
 
 # A shorter block compiles quickly anyway, and its result would have to be stored in between.
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 24, 1000

@@ -9,17 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from npu_emu._jax import is_traced
+from npu_emu._base.jax_internals import is_traced
+from npu_emu.compiler.graph import Graph, Names
+from npu_emu.compiler.graph.analysis import concatenate
+from npu_emu.compiler.passes import Lowering, Target
 from npu_emu.errors import require, require_known
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.params import find_params, find_statistics
 from npu_emu.frontend.parsing import parse, reserved_names
 from npu_emu.frontend.source import Source
-from npu_emu.graph import Graph, Names
-from npu_emu.graph.analysis import concatenate
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.onnx_io.tensors import Declared
-from npu_emu.passes import Lowering, Target
 from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.inputs import by_name, check_gears_and_ranges, conform
@@ -27,6 +26,7 @@ from npu_emu.runtime.options import Options
 from npu_emu.runtime.params import Params
 from npu_emu.runtime.program import Program
 from npu_emu.runtime.unmatched import require_fast_nodes_are_gelus
+from npu_emu.target.numerics import Numerics
 
 CACHED_SPECIALIZATIONS = 64
 # A step of a large graph compiles to about one memory map, and Linux allows a process 65,530.

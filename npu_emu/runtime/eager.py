@@ -7,14 +7,14 @@ from functools import lru_cache, partial
 import jax
 import numpy as np
 
-from npu_emu._jax import config_value, is_traced
-from npu_emu.host import flatten
+from npu_emu._base.host import flatten
+from npu_emu._base.jax_internals import config_value, is_traced
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import abstract_tensor
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from npu_emu.ops import BatchMatMulV2, Cast, Conv2D, Elementwise, MatMulV2, Op
 from npu_emu.ops.core.operands import Descs, Tensors, descs_of
+from npu_emu.target.numerics import REFERENCE, Numerics
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
 
 # NumPy writes about as many elements in the time that XLA takes to compile a small kernel.
 _WORTH_COMPILING = 1 << 25

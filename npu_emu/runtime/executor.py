@@ -12,17 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu._jax import after, materialised
+from npu_emu._base.jax_internals import after, materialised
+from npu_emu.compiler.graph import Control, Graph, If, Node, Scan, While
+from npu_emu.compiler.graph.walk import Env, Visit, bind_arrays, run_graph, walk
 from npu_emu.errors import NpuEmuError
-from npu_emu.graph import Control, Graph, If, Node, Scan, While
-from npu_emu.graph.walk import Env, Visit, bind_arrays, run_graph, walk
 from npu_emu.layout import Tensor
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors, zeros
 from npu_emu.ops.nn.batch_norm import BNInference
 from npu_emu.runtime.barriers import barrier_nodes
+from npu_emu.target.numerics import REFERENCE, Numerics
+from npu_emu.target.numerics.dtypes import is_float
 
 _LARGE_WEIGHT = 1 << 17
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from npu_emu.arguments import as_flag, as_names, require_type
-from npu_emu.atc.fusions import ALL_PASSES, enabled_passes, read_switch_file
-from npu_emu.atc.implementation_modes import MODES
+from npu_emu._base.arguments import as_flag, as_names, require_type
 from npu_emu.errors import blame, require_known
+from npu_emu.target.atc.fusions import ALL_PASSES, enabled_passes, read_switch_file
+from npu_emu.target.atc.implementation_modes import MODES
 
 
 def as_fusions(fusion: Any) -> frozenset[str]:

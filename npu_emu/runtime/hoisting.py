@@ -16,8 +16,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from npu_emu._jax import eval_context, is_broadcast
-from npu_emu.host import FlatProgram, flatten
+from npu_emu._base.host import FlatProgram, flatten
+from npu_emu._base.jax_internals import eval_context, is_broadcast
 
 _RECIPES_KEPT = 1 << 17
 _LARGE, _HUGE = 1 << 18, 1 << 22

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from npu_emu._jax import is_traced
-from npu_emu.atc.shapes import InputShapes
+from npu_emu._base.jax_internals import is_traced
 from npu_emu.errors import NpuEmuError, blame, require, require_known
 from npu_emu.frontend.image_input import ImageInput
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.layout import Tensor, unpack
-from npu_emu.numerics.dtypes import as_dtype, held_as, is_float, is_integer
-from npu_emu.onnx_io.tensors import Declared
+from npu_emu.target.atc.shapes import InputShapes
+from npu_emu.target.numerics.dtypes import as_dtype, held_as, is_float, is_integer
 
 
 def by_name(declared: Sequence[Declared], given: Any) -> dict[str, Any]:

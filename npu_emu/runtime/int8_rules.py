@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from npu_emu.atc.shapes import InputShapes
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.numerics import Numerics, Precision
+from npu_emu.target.atc.shapes import InputShapes
+from npu_emu.target.numerics import Numerics, Precision
 
 _REFUSED_MODES = (Precision.FORCE_FP32, Precision.MUST_KEEP_ORIGIN_DTYPE)
 

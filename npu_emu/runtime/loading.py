@@ -7,20 +7,15 @@ from typing import Any, Literal
 
 import onnx
 
-from npu_emu.arguments import as_flag, as_integer, as_names, as_path
-from npu_emu.atc.aipp_file import read_aipp_file
-from npu_emu.atc.custom_dtypes import read_custom_dtypes
-from npu_emu.atc.shapes import read_input_shapes
-from npu_emu.chips import DEFAULT_SOC, Chip
+from npu_emu._base.arguments import as_flag, as_integer, as_names, as_path
+from npu_emu._base.storage import PathLike
+from npu_emu.compiler.passes import Target
 from npu_emu.errors import blame, unknown, warn
 from npu_emu.frontend.entry import with_aipp, with_fp16_inputs, with_input_shapes
+from npu_emu.frontend.onnx_io.file import read_proto
 from npu_emu.frontend.options import FrontendOptions, OutputDtypes
+from npu_emu.frontend.precheck import require_convertible
 from npu_emu.frontend.reading import read_model
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import as_dtype
-from npu_emu.onnx_io.file import read_proto
-from npu_emu.passes import Target
-from npu_emu.precheck import require_convertible
 from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.fusion_options import as_fusions, as_modes
@@ -28,7 +23,12 @@ from npu_emu.runtime.int8_rules import int8_refusals
 from npu_emu.runtime.model import Model
 from npu_emu.runtime.options import Options
 from npu_emu.runtime.unmatched import require_matches
-from npu_emu.storage import PathLike
+from npu_emu.target.atc.aipp_file import read_aipp_file
+from npu_emu.target.atc.custom_dtypes import read_custom_dtypes
+from npu_emu.target.atc.shapes import read_input_shapes
+from npu_emu.target.chips import DEFAULT_SOC, Chip
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import as_dtype
 
 
 def load(

@@ -7,20 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu._jax import is_traced
+from npu_emu._base.jax_internals import is_traced
+from npu_emu.compiler.graph import Node
+from npu_emu.compiler.graph.listing import LoweredGraph
+from npu_emu.compiler.graph.walk import bind_arrays
+from npu_emu.compiler.passes.fusion import group_kernels
 from npu_emu.errors import require
-from npu_emu.graph import Node
-from npu_emu.graph.listing import LoweredGraph
-from npu_emu.graph.walk import bind_arrays
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import x64_scope
-from npu_emu.passes.fusion import group_kernels
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.executor import Executor
 from npu_emu.runtime.params import Params
 from npu_emu.runtime.program import Program
 from npu_emu.runtime.width import require_no_float64, uses_x64
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import x64_scope
 
 
 class Model:

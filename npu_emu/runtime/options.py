@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from npu_emu.compiler.passes import Target
 from npu_emu.frontend.options import FrontendOptions
-from npu_emu.passes import Target
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,8 @@ from typing import Any
 
 from jax import Array
 
-from npu_emu.graph import Graph
-from npu_emu.graph.analysis import dead_after
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import x64_scope
+from npu_emu.compiler.graph import Graph
+from npu_emu.compiler.graph.analysis import dead_after
 from npu_emu.runtime.boundaries import steady_nodes
 from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.executor import IndexCheck
@@ -18,6 +16,8 @@ from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.segment_code import SegmentCode, code_for
 from npu_emu.runtime.segments import anonymous, split
 from npu_emu.runtime.width import at_full_width
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import x64_scope
 
 
 class Program:

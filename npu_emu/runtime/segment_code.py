@@ -9,14 +9,14 @@ from weakref import WeakValueDictionary
 import jax
 from jax import Array
 
-from npu_emu._jax import eval_context, outermost_jit, tuned_jit
-from npu_emu.graph import Graph, Value
-from npu_emu.graph.walk import bind_arrays
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import x64_scope
+from npu_emu._base.jax_internals import eval_context, outermost_jit, tuned_jit
+from npu_emu.compiler.graph import Graph, Value
+from npu_emu.compiler.graph.walk import bind_arrays
 from npu_emu.runtime.executor import IndexCheck, JustInTimeExecutor, TracingExecutor
 from npu_emu.runtime.hoisting import Hoisted, Preparation
 from npu_emu.runtime.width import uses_x64
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import x64_scope
 
 
 class SegmentCode:

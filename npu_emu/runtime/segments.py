@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from npu_emu.graph import Graph, Node, Value
-from npu_emu.graph.analysis import UseIndex
+from npu_emu.compiler.graph import Graph, Node, Value
+from npu_emu.compiler.graph.analysis import UseIndex
 from npu_emu.runtime.boundaries import around_steady_nodes, at_repeated_blocks
 
 # XLA's compile time grows faster than the length of a program.

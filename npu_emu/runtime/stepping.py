@@ -12,11 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from npu_emu.graph import Graph, Node
-from npu_emu.graph.walk import Env, bind_arrays
+from npu_emu.compiler.graph import Graph, Node
+from npu_emu.compiler.graph.walk import Env, bind_arrays
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import x64_scope
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime.compiler import Compiler
@@ -24,6 +22,8 @@ from npu_emu.runtime.eager import run_eagerly
 from npu_emu.runtime.executor import Executor, IndexCheck
 from npu_emu.runtime.program import Program
 from npu_emu.runtime.width import uses_x64
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import x64_scope
 
 
 @dataclass(frozen=True)

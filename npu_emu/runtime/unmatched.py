@@ -1,14 +1,14 @@
 """Refuses the names in the option files that would have no effect here, or none in ATC."""
 
+from npu_emu.compiler.graph import Graph
+from npu_emu.compiler.graph.analysis import nested
+from npu_emu.compiler.passes import Target
+from npu_emu.compiler.passes.target import OP_TYPE_PREFIX
 from npu_emu.errors import blame, require, require_known
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.graph import Graph
-from npu_emu.graph.analysis import nested
 from npu_emu.ops.core.registry import op_classes
 from npu_emu.ops.elementwise.activations import Gelu
 from npu_emu.ops.elementwise.fused import PolynomialGelu
-from npu_emu.passes import Target
-from npu_emu.passes.target import OP_TYPE_PREFIX
 
 _MODELLED = "only the mode high_precision is modelled, and high_performance for Gelu"
 

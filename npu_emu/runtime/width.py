@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from npu_emu.compiler.graph import Graph
+from npu_emu.compiler.graph.analysis import all_values
 from npu_emu.errors import require
-from npu_emu.graph import Graph
-from npu_emu.graph.analysis import all_values
-from npu_emu.numerics.dtypes import FLOAT64, held_as, needs_x64
+from npu_emu.target.numerics.dtypes import FLOAT64, held_as, needs_x64
 
 
 def uses_x64(graph: Graph) -> bool:

@@ -8,8 +8,8 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal
 
+from npu_emu._base.frozen import set_fields
 from npu_emu.errors import NpuEmuError, unknown
-from npu_emu.frozen import set_fields
 
 Range = tuple[int, int]
 """(first, last), with both ends included."""

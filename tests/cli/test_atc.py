@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from npu_emu import NpuEmuError, NpuEmuWarning
-from npu_emu.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS, UNMODELLED_FLAGS
 from npu_emu.cli.atc import normalise_arguments, parse_input_shape, parse_shape, punctuation_hint
 from npu_emu.cli.flags import ChipFlags, ModelFlags
 from npu_emu.cli.fusion_flags import FusionFlags
+from npu_emu.target.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS, UNMODELLED_FLAGS
 from tests.support.aipp import block, one_node
 
 WIDE = {ord(character): ord(character) + 0xFEE0 for character in ":;,~-()0123456789"}

@@ -25,7 +25,7 @@ def test_an_operator_needs_no_memory_for_its_operands(cli):
 def test_no_input_is_drawn_and_only_a_batch_is_taken_to_be_1(cli, monkeypatch):
     text = "g (float[N, L] x) => (float[N, L] y) { y = Relu(x) }"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), "m.onnx")
-    monkeypatch.setattr("npu_emu.files.inputs.random_sample", None)
+    monkeypatch.setattr("npu_emu.checks.data.inputs.random_sample", None)
     assert cli("estimate m.onnx --input_shape x:4096,4096")[::2] == (0, "")
     status, _, err = cli("estimate m.onnx")
     assert (status, "give --input_shape" in err) == (2, True)

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from npu_emu import NpuEmuError, backend
-from npu_emu.numerics.dtypes import BFLOAT16, is_float
+from npu_emu.target.numerics.dtypes import BFLOAT16, is_float
 
 # The cases are in opsets that are newer than some of ATC's parsers.
 pytestmark = [pytest.mark.conformance, pytest.mark.filterwarnings("ignore:ATC has no parser")]

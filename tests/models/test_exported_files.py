@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import npu_emu as npu
-from npu_emu.files.inputs import random_sample
+from npu_emu.checks.data.inputs import random_sample
 from tests.support.oracle import assert_close, assert_matches_onnxruntime, normal
 
 RUN_BY_ONNXRUNTIME = [

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import npu_emu as npu
-from tests.adapting.support import assert_equal_in_onnxruntime, obstacles_to_atc, rewritten
+from tests.editing.adapting.support import assert_equal_in_onnxruntime, obstacles_to_atc, rewritten
 from tests.support.data import minilm
 from tests.support.oracle import assert_matches_onnxruntime, normal
 

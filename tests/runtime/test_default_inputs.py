@@ -7,8 +7,8 @@ import pytest
 from onnx import helper
 
 import npu_emu as npu
+from npu_emu.checks.data.excerpts import save_nodes
 from npu_emu.cli import main
-from npu_emu.files.excerpts import save_nodes
 from tests.support.oracle import assert_close, make_model, normal, run_onnxruntime
 
 X = normal(3, 4)

@@ -6,8 +6,8 @@ import npu_emu as npu
 from npu_emu import ops
 from npu_emu.layout import pack
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE
 from npu_emu.runtime import eager
+from npu_emu.target.numerics import REFERENCE
 from tests.support.compilations import count_compilations
 from tests.support.oracle import normal
 

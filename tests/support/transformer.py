@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from npu_emu.layout import Tensor
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
 DTYPES = [FLOAT16, BFLOAT16, FLOAT32, FLOAT64]
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from npu_emu.compiler.graph import Node
+from npu_emu.compiler.passes import Target
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.graph import Node
 from npu_emu.ops import Op
-from npu_emu.passes import Target
 
 _RANDOM = "Random", "Bernoulli", "Multinomial"
 

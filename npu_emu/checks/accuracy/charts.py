@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from npu_emu._base.reporting.reports import printable
 from npu_emu.checks.metrics import MAX_DISTANCE
-from npu_emu.reporting.reports import printable
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 1100, 300, 70, 30, 44
 _BLUE, _ORANGE, _RED = "#0072b2", "#e69f00", "#d55e00"

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.arguments import wrong_argument
+from npu_emu._base.arguments import wrong_argument
+from npu_emu._base.storage import PathLike
 from npu_emu.checks.accuracy.caveats import not_modelled
 from npu_emu.checks.accuracy.device import DeviceCheck
 from npu_emu.checks.accuracy.experiment import Arrays, Experiment, Reference
@@ -21,14 +22,13 @@ from npu_emu.checks.accuracy.scores import Scores
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.checks.accuracy.unsettled import unknown_attributes
 from npu_emu.checks.accuracy.verdict import OutputVerdict
+from npu_emu.checks.data.datasets import Dataset, Sample, Unusable
+from npu_emu.checks.data.images import Preprocess
+from npu_emu.compiler.graph import OnnxOutput
 from npu_emu.errors import NpuEmuError, blame, require, require_known
-from npu_emu.files.datasets import Dataset, Sample, Unusable
-from npu_emu.files.images import Preprocess
-from npu_emu.graph import OnnxOutput
+from npu_emu.frontend.onnx_io.file import ModelLike
 from npu_emu.layout.tensor import as_tensor, to_numpy
-from npu_emu.onnx_io.file import ModelLike
 from npu_emu.runtime import Model
-from npu_emu.storage import PathLike
 
 _RANDOM = (
     "the inputs are random, which can show a failure but never a pass; give real ones with --input"

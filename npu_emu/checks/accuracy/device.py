@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from npu_emu.arguments import as_path
+from npu_emu._base.arguments import as_path
+from npu_emu._base.storage import PathLike
 from npu_emu.checks.accuracy.layers import Port
+from npu_emu.checks.data.dump_names import Members, NodeNames
+from npu_emu.checks.data.dumps import Dump, DumpFile, find_dumps, read_dump
 from npu_emu.checks.metrics import Metrics, measure
 from npu_emu.errors import NpuEmuError, blame, require
-from npu_emu.files.dump_names import Members, NodeNames
-from npu_emu.files.dumps import Dump, DumpFile, find_dumps, read_dump
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics.dtypes import is_float
-from npu_emu.storage import PathLike
+from npu_emu.target.numerics.dtypes import is_float
 
 _CONVERSIONS = ("Cast", "TransData", "Transpose", "TransposeD")
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.arguments import require_type
+from npu_emu._base.arguments import require_type
 from npu_emu.checks.accuracy.ranking import Choice, Choices, choices_of
 from npu_emu.checks.accuracy.verdict import Criterion, OutputVerdict
+from npu_emu.checks.data.datasets import Sample
 from npu_emu.checks.metrics import as_numbers
+from npu_emu.compiler.graph import FusionNote, Graph, Node
+from npu_emu.compiler.graph.analysis import nested
+from npu_emu.compiler.passes import Target
 from npu_emu.errors import NpuEmuError
-from npu_emu.files.datasets import Sample
-from npu_emu.graph import FusionNote, Graph, Node
-from npu_emu.graph.analysis import nested
-from npu_emu.numerics import REFERENCE
-from npu_emu.numerics.dtypes import FLOAT32, FLOAT64
-from npu_emu.passes import Target
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.stepping import PreparedWeights, Stepper
+from npu_emu.target.numerics import REFERENCE
+from npu_emu.target.numerics.dtypes import FLOAT32, FLOAT64
 
 Arrays = dict[str, np.ndarray]
 

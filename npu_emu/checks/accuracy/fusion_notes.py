@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from npu_emu.atc.fusions import ALL_PASSES
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.errors import NpuEmuError
+from npu_emu.target.atc.fusions import ALL_PASSES
 
 
 def fusion_notes(experiment: Experiment, reference: Reference, stretch: Sequence[str]) -> list[str]:

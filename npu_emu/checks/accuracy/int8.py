@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu._base.storage import shell_word
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.checks.accuracy.int8_graphs import (
     LayerPair,
@@ -16,16 +17,15 @@ from npu_emu.checks.accuracy.int8_graphs import (
 )
 from npu_emu.checks.accuracy.int8_report import Int8Findings, Int8Layer
 from npu_emu.checks.accuracy.survey import Survey
+from npu_emu.compiler.passes import Target
 from npu_emu.errors import blame, require, require_known
+from npu_emu.frontend.onnx_io.file import ModelLike
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.numerics import REFERENCE
-from npu_emu.onnx_io.file import ModelLike
-from npu_emu.onnx_io.tensors import Declared
-from npu_emu.passes import Target
 from npu_emu.runtime import Model, load
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.int8_rules import is_deploy_model
-from npu_emu.storage import shell_word
+from npu_emu.target.numerics import REFERENCE
 
 _WITNESSES, _MOST_TRIALS = 4, 48
 _SPREAD = (

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
-from npu_emu.onnx_io.tensors import Declared
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "GlobalAveragePool")
 # Keeps the names of the two files apart in one graph.

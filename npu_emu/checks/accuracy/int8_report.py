@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from npu_emu._base.reporting.reports import Block, Table
 from npu_emu.checks.accuracy.verdict import OutputVerdict
-from npu_emu.reporting.reports import Block, Table
 
 
 @dataclass(frozen=True)

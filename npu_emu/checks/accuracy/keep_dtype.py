@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from npu_emu.arguments import as_tolerance
+from npu_emu._base.arguments import as_tolerance
+from npu_emu._base.reporting.progress import counter
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.checks.accuracy.locating import damaging_stretch
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.checks.accuracy.suspects import Suspects
+from npu_emu.checks.data.datasets import Dataset, Sample, Unusable
+from npu_emu.checks.data.images import Preprocess
 from npu_emu.errors import NpuEmuError, warn
-from npu_emu.files.datasets import Dataset, Sample, Unusable
-from npu_emu.files.images import Preprocess
-from npu_emu.reporting.progress import counter
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from npu_emu._base.reporting.progress import track
 from npu_emu.checks.accuracy.closeness import NEGLIGIBLE
 from npu_emu.checks.accuracy.experiment import Arrays, Experiment, Reference, is_finite
 from npu_emu.checks.accuracy.paths import OutputPath, output_paths
@@ -13,15 +14,14 @@ from npu_emu.checks.accuracy.ranking import Choice, choices_of
 from npu_emu.checks.accuracy.selection import Survivors, suppresses, survivors
 from npu_emu.checks.accuracy.unsettled import undefined_results
 from npu_emu.checks.accuracy.verdict import Criterion, OutputVerdict, gives_nothing
+from npu_emu.checks.data.datasets import Sample
 from npu_emu.checks.metrics import Metrics, as_numbers, distance, measure
+from npu_emu.compiler.graph import Graph, Node, OnnxOutput
 from npu_emu.errors import NoKernel, NpuEmuError
-from npu_emu.files.datasets import Sample
-from npu_emu.graph import Graph, Node, OnnxOutput
 from npu_emu.layout import Tensor
-from npu_emu.numerics.dtypes import FLOAT32, FLOAT64, is_float
 from npu_emu.ops.elementwise.arithmetic import Ceil, Floor, Round, Sign
-from npu_emu.reporting.progress import track
 from npu_emu.runtime.stepping import Step, Stepper
+from npu_emu.target.numerics.dtypes import FLOAT32, FLOAT64, is_float
 
 Port = tuple[str, int]
 """An ONNX node's name, and the index of one of its outputs."""

@@ -3,8 +3,8 @@
 import bisect
 from collections.abc import Collection
 
+from npu_emu._base.reporting.progress import counter
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
-from npu_emu.reporting.progress import counter
 
 
 def damaging_stretch(

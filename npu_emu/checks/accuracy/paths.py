@@ -8,12 +8,12 @@ import numpy as np
 
 from npu_emu.checks.accuracy.ranking import ranks
 from npu_emu.checks.accuracy.selection import selects, suppresses
-from npu_emu.graph import Graph, Node, Value
-from npu_emu.graph.analysis import UseIndex, nested
-from npu_emu.numerics.dtypes import is_float, is_integer
+from npu_emu.compiler.graph import Graph, Node, Value
+from npu_emu.compiler.graph.analysis import UseIndex, nested
 from npu_emu.ops import Add, Cast, ConcatD, Elementwise, Op, Reshape, Sub, Transpose
 from npu_emu.ops.tensor.indexing import ScatterElements, ScatterNdUpdate
 from npu_emu.ops.tensor.selection import NonZero
+from npu_emu.target.numerics.dtypes import is_float, is_integer
 
 _MOST_NESTED_CONCATS = 32
 

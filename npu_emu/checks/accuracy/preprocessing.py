@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_emu.atc import colour
-from npu_emu.files.images import Preprocess
+from npu_emu.checks.data.images import Preprocess
 from npu_emu.frontend.image_input import ImageInput
-from npu_emu.onnx_io.tensors import Declared
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.ops.convert.aipp import Aipp
+from npu_emu.target.atc import colour
 
 # Whole-number colours may be 1.5 levels off, and a mean that is cut to a whole number 1 more.
 _MOST_LEVELS = 2.5

@@ -9,11 +9,11 @@ import numpy as np
 from npu_emu.checks.metrics import as_numbers, distance
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics import REFERENCE
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float
 from npu_emu.ops import Cast, Op, TransData
 from npu_emu.runtime.eager import run_eagerly, widened
 from npu_emu.runtime.stepping import Step
+from npu_emu.target.numerics import REFERENCE
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float
 
 
 @dataclass

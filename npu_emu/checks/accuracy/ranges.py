@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_emu.graph import OnnxOutput
+from npu_emu.compiler.graph import OnnxOutput
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Add, Mul, RealDiv
 from npu_emu.runtime.stepping import Step
+from npu_emu.target.numerics.dtypes import is_float
 
 _SMALL_GAIN = 0.03
 

@@ -8,12 +8,12 @@ import numpy as np
 from npu_emu.checks.accuracy.masks import is_masked
 from npu_emu.checks.accuracy.selection import suppresses
 from npu_emu.checks.metrics import MAX_DISTANCE, distance
-from npu_emu.graph import Node
+from npu_emu.compiler.graph import Node
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.tensor.reduction import ArgMaxV2, ArgMin
 from npu_emu.ops.tensor.selection import TopKV2
 from npu_emu.runtime.stepping import Step
+from npu_emu.target.numerics.dtypes import is_float
 
 NEAR_TIE = 0.02
 # Where this many picks are scrambled over this share of their own range, they have no order left.

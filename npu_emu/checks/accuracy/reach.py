@@ -7,12 +7,12 @@ import numpy as np
 
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.checks.accuracy.verdict import OutputVerdict
-from npu_emu.graph import Node
+from npu_emu.compiler.graph import Node
 from npu_emu.layout import Tensor
-from npu_emu.numerics.dtypes import FLOAT16, is_float
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime.stepping import Stepper
+from npu_emu.target.numerics.dtypes import FLOAT16, is_float
 
 # An output may have this many times the error that it has without overflow.
 _NOISE_FACTOR = 3

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from npu_emu.arguments import as_path
+from npu_emu._base.arguments import as_path
+from npu_emu._base.reporting.page import folded_table, html_page
+from npu_emu._base.reporting.reports import Block, Report, Table, Verdict, blocks_as_html
+from npu_emu._base.storage import PathLike, write_file
 from npu_emu.checks.accuracy.charts import error_chart, range_chart
 from npu_emu.checks.accuracy.device import DeviceTensor
 from npu_emu.checks.accuracy.int8_report import Int8Findings
@@ -13,11 +16,8 @@ from npu_emu.checks.accuracy.ranges import ValueRange
 from npu_emu.checks.accuracy.scores import Score
 from npu_emu.checks.accuracy.selection import Survivors
 from npu_emu.checks.accuracy.verdict import OutputVerdict
+from npu_emu.checks.data.datasets import Unusable
 from npu_emu.checks.metrics import COLUMNS, Metrics
-from npu_emu.files.datasets import Unusable
-from npu_emu.reporting.page import folded_table, html_page
-from npu_emu.reporting.reports import Block, Report, Table, Verdict, blocks_as_html
-from npu_emu.storage import PathLike, write_file
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.arguments import wrong_argument
+from npu_emu._base.arguments import wrong_argument
 from npu_emu.checks.accuracy.experiment import Arrays
 from npu_emu.errors import NpuEmuError, require, require_known
-from npu_emu.numerics.dtypes import is_float
+from npu_emu.target.numerics.dtypes import is_float
 
 MIN_IOU = 0.5
 

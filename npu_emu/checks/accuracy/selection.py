@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_emu.graph import Node
+from npu_emu.compiler.graph import Node
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics.dtypes import is_integer
 from npu_emu.ops import Op
 from npu_emu.ops.tensor.selection import TopKV2
 from npu_emu.runtime.stepping import Step
+from npu_emu.target.numerics.dtypes import is_integer
 
 ROW_TOLERANCE = 0.02
 _LEAST_COLUMN = 1e-4

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
+from npu_emu._base.reporting.progress import track
 from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.checks.accuracy.layers import LayerComparison, Listener, SampleRun
 from npu_emu.checks.accuracy.reach import with_overflow_barred
 from npu_emu.checks.accuracy.verdict import MAX_UNEQUAL, OutputVerdict
+from npu_emu.checks.data.datasets import Sample, Unusable
 from npu_emu.errors import NoKernel, NpuEmuError
-from npu_emu.files.datasets import Sample, Unusable
-from npu_emu.reporting.progress import track
 
 # If so many fail before any has run, the fault is not in the samples.
 _MOST_UNUSABLE_AT_FIRST = 20

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from npu_emu.checks.accuracy.layers import LayerComparison
+from npu_emu.compiler.graph import Graph, Node
+from npu_emu.compiler.graph.analysis import nested
 from npu_emu.errors import NoKernel
-from npu_emu.graph import Graph, Node
-from npu_emu.graph.analysis import nested
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, widened_dtype
 from npu_emu.ops import Op
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, widened_dtype
 
 _SMALLEST_NORMAL = float(np.finfo(FLOAT16).tiny)
 # Twenty times what one rounding to fp16 adds.

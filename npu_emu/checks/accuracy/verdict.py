@@ -13,7 +13,7 @@ from npu_emu.checks.accuracy.paths import OutputPath
 from npu_emu.checks.accuracy.ranking import Swaps
 from npu_emu.checks.accuracy.selection import match_rows
 from npu_emu.checks.metrics import MAX_DISTANCE, MIN_COSINE, Metrics, as_numbers, measure
-from npu_emu.numerics.dtypes import is_float
+from npu_emu.target.numerics.dtypes import is_float
 
 MAX_UNEQUAL = 0.01
 MAX_UNMATCHED = 0.1

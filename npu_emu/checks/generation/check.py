@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.arguments import as_integer
+from npu_emu._base.arguments import as_integer
+from npu_emu._base.limits import GENERATED_TOKENS
+from npu_emu._base.reporting.progress import track
 from npu_emu.checks.accuracy import Comparison, compare
 from npu_emu.checks.accuracy.closeness import largest_tied_lead
 from npu_emu.checks.accuracy.experiment import Experiment
 from npu_emu.checks.accuracy.masks import is_masked
 from npu_emu.checks.accuracy.paths import OutputPath
 from npu_emu.checks.accuracy.verdict import Criterion
+from npu_emu.checks.data.datasets import Sample
 from npu_emu.checks.generation.decoder import Decoder, Feeds
 from npu_emu.checks.generation.report import Generation, TokenStep
 from npu_emu.errors import blame, require
-from npu_emu.files.datasets import Sample
-from npu_emu.limits import GENERATED_TOKENS
-from npu_emu.numerics.dtypes import FLOAT32
-from npu_emu.reporting.progress import track
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.int8_rules import is_deploy_model
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 _LOGITS = Criterion(OutputPath())
 

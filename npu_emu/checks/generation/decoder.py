@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from npu_emu.errors import require, require_known
-from npu_emu.numerics.dtypes import FLOAT32
-from npu_emu.onnx_io.tensors import Declared
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.runtime.inputs import by_name, conform
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 Feeds = dict[str, Any]
 

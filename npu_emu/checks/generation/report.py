@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from npu_emu._base.reporting.reports import Block, Report, Verdict
 from npu_emu.checks.accuracy import Comparison
-from npu_emu.reporting.reports import Block, Report, Verdict
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from npu_emu._base.storage import protect
 from npu_emu.checks.judging import Expectation
 from npu_emu.checks.judging.expectation import Variant, sample_of
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.layout import TensorDesc
-from npu_emu.storage import protect
 
 _ELEMENTWISE = ("exact", "noise", "slack")
 

@@ -17,16 +17,16 @@ from npu_emu.checks.samples import (
     saved_statistics,
     takes_gradient,
 )
+from npu_emu.compiler.graph import Graph
 from npu_emu.errors import NpuEmuError
-from npu_emu.graph import Graph
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor, to_numpy
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float, x64_scope
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors, descs_of, used_outputs
 from npu_emu.runtime import Model
 from npu_emu.runtime.width import uses_x64
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float, x64_scope
 
 Named = dict[str, Tensor]
 ByRole = dict[str, Named]

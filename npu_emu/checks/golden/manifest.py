@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from npu_emu.arguments import as_tolerance
+from npu_emu._base.arguments import as_tolerance
+from npu_emu._base.storage import PathLike, read_document
 from npu_emu.errors import NpuEmuError, blame, require, unknown
 from npu_emu.layout import TensorDesc
-from npu_emu.storage import PathLike, read_document
 
 FILE, KIND, VERSION = "manifest.json", "golden", 1
 

@@ -7,7 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from npu_emu.arguments import as_flag, as_names, as_path
+from npu_emu._base.arguments import as_flag, as_names, as_path
+from npu_emu._base.reporting.reports import Block, Report, Table, Verdict
+from npu_emu._base.storage import PathLike
+from npu_emu.checks.data.arrays import read_raw
 from npu_emu.checks.distances import as_wide, gap
 from npu_emu.checks.golden.bounds import read_bounds
 from npu_emu.checks.golden.manifest import RESULTS, ManifestEntry, read_entries
@@ -15,11 +18,8 @@ from npu_emu.checks.judging import Demands, Expectation, Figure, judge_result
 from npu_emu.checks.judging.rules import broken, closest_call
 from npu_emu.checks.metrics import distance
 from npu_emu.errors import require, require_known
-from npu_emu.files.arrays import read_raw
 from npu_emu.layout.padding import device_index, origin_indices
-from npu_emu.numerics.dtypes import is_float
-from npu_emu.reporting.reports import Block, Report, Table, Verdict
-from npu_emu.storage import PathLike
+from npu_emu.target.numerics.dtypes import is_float
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from npu_emu.arguments import as_flag, as_integer, as_integers, as_path, require_type
+from npu_emu._base.arguments import as_flag, as_integer, as_integers, as_path, require_type
+from npu_emu._base.reporting.reports import Block, Report, Table
+from npu_emu._base.storage import (
+    PathLike,
+    file_stems,
+    guarded,
+    is_ours,
+    reserve,
+    staged_folder,
+    write_json,
+)
+from npu_emu.checks.data.arrays import to_bytes
+from npu_emu.checks.data.inputs import random_sample
 from npu_emu.checks.golden import manifest
 from npu_emu.checks.golden.bounds import write_bounds
 from npu_emu.checks.golden.compute import describe_op, expectations_of, of_model, of_op
@@ -20,22 +32,10 @@ from npu_emu.checks.judging.demands import OUTPUT_RTOL
 from npu_emu.checks.judging.expectation import fixed_tolerance
 from npu_emu.checks.samples import example_operands, on_device, sample_operands
 from npu_emu.errors import NpuEmuError, require
-from npu_emu.files.arrays import to_bytes
-from npu_emu.files.inputs import random_sample
-from npu_emu.numerics import REFERENCE, Numerics
 from npu_emu.ops import Op
 from npu_emu.ops.core.op import with_inputs
-from npu_emu.reporting.reports import Block, Report, Table
 from npu_emu.runtime import Model
-from npu_emu.storage import (
-    PathLike,
-    file_stems,
-    guarded,
-    is_ours,
-    reserve,
-    staged_folder,
-    write_json,
-)
+from npu_emu.target.numerics import REFERENCE, Numerics
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from npu_emu.arguments import as_integer, as_integers, require_type, wrong_argument
+from npu_emu._base.arguments import as_integer, as_integers, require_type, wrong_argument
 from npu_emu.checks.gradients.judge import Findings, judge
 from npu_emu.checks.gradients.models import check_model
 from npu_emu.checks.gradients.problem import Problem
@@ -25,12 +25,12 @@ from npu_emu.checks.samples import (
 from npu_emu.errors import require, unknown
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Op
 from npu_emu.ops.core.op import with_inputs
 from npu_emu.ops.core.operands import descs_of
 from npu_emu.runtime import Model
+from npu_emu.target.numerics import REFERENCE, Numerics
+from npu_emu.target.numerics.dtypes import is_float
 
 
 def check_gradients(

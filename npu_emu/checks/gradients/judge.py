@@ -26,7 +26,7 @@ from npu_emu.checks.samples import draw_cotangent
 from npu_emu.errors import require
 from npu_emu.layout import Tensor
 from npu_emu.layout.padding import device_index
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_float
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32, is_float
 
 _LOSS_SCALES = (1, 2**-5, 2**-10)
 _EIGHT_BIT_RTOL = 0.5

@@ -10,24 +10,24 @@ import numpy as np
 from jax import Array
 from numpy.random import Generator
 
+from npu_emu._base.reporting.progress import track
 from npu_emu.checks.distances import typical
 from npu_emu.checks.gradients.judge import Findings, judge
 from npu_emu.checks.gradients.problem import Problem
 from npu_emu.checks.gradients.search import QUICK
 from npu_emu.checks.judging import Demands, OpCall
 from npu_emu.checks.samples import operand_names, takes_gradient
-from npu_emu.graph import Graph, Node
-from npu_emu.graph.walk import bind_arrays, run_graph
+from npu_emu.compiler.graph import Graph, Node
+from npu_emu.compiler.graph.walk import bind_arrays, run_graph
 from npu_emu.layout import Tensor
 from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT64, is_float
 from npu_emu.ops import Cast, Op
 from npu_emu.ops.core.operands import Tensors
-from npu_emu.reporting.progress import track
 from npu_emu.runtime import Model
 from npu_emu.runtime.executor import Executor
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT64, is_float
 
 # Among many activations a step always crosses a few kinks.
 _END_TO_END_RTOL = 1e-3

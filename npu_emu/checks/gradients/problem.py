@@ -13,7 +13,7 @@ from npu_emu.checks.samples import host_tensor
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor, to_numpy
-from npu_emu.numerics.dtypes import FLOAT64, is_float, widened_dtype
+from npu_emu.target.numerics.dtypes import FLOAT64, is_float, widened_dtype
 
 Arrays = list[np.ndarray]
 

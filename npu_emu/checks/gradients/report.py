@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from npu_emu._base.reporting.reports import Block, Report, Table, Verdict
 from npu_emu.checks.judging.rules import Figure, broken, closest_call
-from npu_emu.reporting.reports import Block, Report, Table, Verdict
 
 Status = Literal["ok", "wrong", "undecided", "no gradient"]
 

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from npu_emu.arguments import as_names, as_tolerance
+from npu_emu._base.arguments import as_names, as_tolerance
 from npu_emu.checks.distances import typical
 from npu_emu.checks.judging.expectation import Expectation, fixed_tolerance
 from npu_emu.checks.judging.standards import as_standard
 from npu_emu.errors import require, require_known
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
 Intermediates = frozenset[str]
 

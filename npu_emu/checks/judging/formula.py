@@ -19,7 +19,7 @@ from npu_emu.checks.samples import host_tensor
 from npu_emu.errors import NpuEmuError
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor, to_numpy
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
 
 Arrays = list[np.ndarray]
 

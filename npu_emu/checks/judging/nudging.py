@@ -16,9 +16,9 @@ import ml_dtypes
 import numpy as np
 from jax import Array, lax
 
-from npu_emu import _jax
-from npu_emu._jax import Equation
-from npu_emu.numerics.dtypes import FLOAT32, is_float
+from npu_emu._base import jax_internals
+from npu_emu._base.jax_internals import Equation
+from npu_emu.target.numerics.dtypes import FLOAT32, is_float
 
 _ADDITIONS = {"add", "add_any", "sub"}
 _STEPS = _ADDITIONS | {"mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt", "cbrt"}
@@ -105,20 +105,20 @@ class _Run:
         self._nudges = 0
 
     def evaluate(self, jaxpr: Any, operands: Sequence[_Value]) -> list[_Value]:
-        return _jax.interpret(jaxpr, operands, _Value, self._apply)
+        return jax_internals.interpret(jaxpr, operands, _Value, self._apply)
 
     def _apply(self, equation: Equation, operands: Sequence[_Value]) -> list[_Value]:
         name, stage = equation.primitive.name, _furthest(operands)
         if stage is _Stage.HELD:
-            return list(map(_Value, _jax.apply_equation(equation, _arrays(operands))))
+            return list(map(_Value, jax_internals.apply_equation(equation, _arrays(operands))))
         self.seen.add(name)
-        if (called := _jax.inner_jaxpr(equation)) is not None:
+        if (called := jax_internals.inner_jaxpr(equation)) is not None:
             return self.evaluate(called, operands)
-        if _jax.is_control_flow(equation):
+        if jax_internals.is_control_flow(equation):
             return self._control_flow(equation, operands)
-        if _jax.hides_arithmetic(equation):
+        if jax_internals.hides_arithmetic(equation):
             raise Opaque(name)
-        if len(equation.outvars) == 1 and is_float(_jax.first_types(equation)[1].dtype):
+        if len(equation.outvars) == 1 and is_float(jax_internals.first_types(equation)[1].dtype):
             if name in _PRODUCTS:
                 return [self._product(equation, operands)]
             if name in _SUMS and not _only_drops_axes(equation):
@@ -126,7 +126,7 @@ class _Run:
             if name in _STEPS:
                 return [self._step(equation, operands)]
             return [self._exact_step(equation, operands)]
-        arrays = _jax.apply_equation(equation, _arrays(operands))
+        arrays = jax_internals.apply_equation(equation, _arrays(operands))
         return [_Value(array, stage, _any_from_dy(operands)) for array in arrays]
 
     def _product(self, equation: Equation, operands: Sequence[_Value]) -> _Value:
@@ -196,7 +196,7 @@ class _Run:
     def _control_flow(self, equation: Equation, operands: Sequence[_Value]) -> list[_Value]:
         """What a loop carries starts as constants, but has come as far as its body takes it."""
         stage, from_dy = max(_furthest(operands), _Stage.VECTOR), _any_from_dy(operands)
-        stage = _Stage.PRODUCT if _jax.contains(equation, _PRODUCTS) else stage
+        stage = _Stage.PRODUCT if jax_internals.contains(equation, _PRODUCTS) else stage
 
         def computed(array: Array) -> _Value:
             return _Value(array, stage, from_dy) if is_float(array.dtype) else _Value(array)
@@ -208,7 +208,9 @@ class _Run:
             ]
             return _arrays(self.evaluate(jaxpr, values))
 
-        return list(map(computed, _jax.apply_control_flow(equation, _arrays(operands), body)))
+        return list(
+            map(computed, jax_internals.apply_control_flow(equation, _arrays(operands), body))
+        )
 
     def _gain(self, stage: _Stage) -> Array:
         return self.change.gains["products" if stage is _Stage.PRODUCT else "steps"]
@@ -271,7 +273,7 @@ def _any_from_dy(values: Sequence[_Value]) -> bool:
 
 
 def _bind(equation: Equation, arrays: Sequence[Any]) -> Array:
-    return _jax.apply_equation(equation, arrays)[0]
+    return jax_internals.apply_equation(equation, arrays)[0]
 
 
 def _twin(equation: Equation, operands: Sequence[_Value]) -> Callable[[], Array] | None:
@@ -289,7 +291,7 @@ def _twin(equation: Equation, operands: Sequence[_Value]) -> Callable[[], Array]
 
 def _only_drops_axes(equation: Equation) -> bool:
     """The transpose of adding an axis is a sum of one term."""
-    terms, total = _jax.first_types(equation)
+    terms, total = jax_internals.first_types(equation)
     return equation.primitive.name == "reduce_sum" and terms.size == total.size
 
 
@@ -299,7 +301,7 @@ def _roundoff(dtype: np.dtype) -> float:
 
 def _roundoff_of_cast(equation: Equation) -> float:
     """0 unless it rounds float32 to fewer bits."""
-    source, target = (each.dtype for each in _jax.first_types(equation))
+    source, target = (each.dtype for each in jax_internals.first_types(equation))
     if equation.primitive.name == "reduce_precision":
         return 2.0 ** -(equation.params["mantissa_bits"] + 1)
     narrows = equation.primitive.name == "convert_element_type" and target.itemsize < 4

@@ -12,12 +12,12 @@ from npu_emu.checks.judging.formula import Arrays, Case, shared_formula
 from npu_emu.checks.samples import host_tensor, takes_gradient
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import FLOAT64, is_float, widened_dtype
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors, descs_of, used_outputs
 from npu_emu.ops.cube.conv import ForwardConvolution
 from npu_emu.ops.cube.matmul import MatrixProduct
+from npu_emu.target.numerics import REFERENCE, Numerics
+from npu_emu.target.numerics.dtypes import FLOAT64, is_float, widened_dtype
 
 _FEWEST_TERMS = 64
 _SIGN_DRAWS = 2

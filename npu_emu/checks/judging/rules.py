@@ -8,7 +8,7 @@ import numpy as np
 
 from npu_emu.checks.distances import gap
 from npu_emu.checks.judging.expectation import Expectation
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
 BIAS = {BFLOAT16: 5e-3, FLOAT16: 2e-3, FLOAT32: 5e-5, FLOAT64: 5e-7}
 """The common factor, less 1, that rounded constants may put on a result."""

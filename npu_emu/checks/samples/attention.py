@@ -10,13 +10,13 @@ from numpy.random import Generator
 from npu_emu import ops
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, as_dtype
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.attention.inference_base import InferenceAttention
 from npu_emu.ops.attention.score_base import REPEATS, ScoreAttention
 from npu_emu.ops.attention.shapes import Shape, Sizes, shape_in
 from npu_emu.ops.core.calling import in_order
 from npu_emu.ops.core.operands import descs_of
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32, as_dtype
 
 _BATCH, _QUERIES, _KEYS, _DEPTH = 2, 19, 37, 24
 _TRAINING = {"head_num": 4, "input_layout": "BNSD", "scale_value": 0.25}

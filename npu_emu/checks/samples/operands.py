@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu import limits
+from npu_emu._base import limits
 from npu_emu.checks.samples.attention import attention_contents
 from npu_emu.checks.samples.contents import special_contents
 from npu_emu.checks.samples.extremes import with_extreme_rows
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor, to_numpy
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float, x64_scope
 from npu_emu.ops import Op
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.core.calling import parameter_names
 from npu_emu.ops.core.operands import Tensors, descs_of, used_outputs
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float, x64_scope
 
 _Wanted = Mapping[int, TensorDesc]
 """The inputs that are to be seeded, by position."""

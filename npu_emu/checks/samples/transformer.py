@@ -10,9 +10,9 @@ from numpy.random import Generator
 from npu_emu import ops
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics import fixpipe
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, FLOAT64, as_dtype, is_float
 from npu_emu.ops.transformer.products import PACKED, ScaledProduct, bias_dtype, matrix_shape
+from npu_emu.target.numerics import fixpipe
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32, FLOAT64, as_dtype, is_float
 
 _BATCH, _HEADS, _ROWS, _WIDTH, _DEPTH, _COLUMNS, _GROUPS = 2, 3, 11, 38, 70, 21, 4
 _TOKENS = _BATCH, _ROWS, _WIDTH

@@ -12,13 +12,13 @@ import numpy as np
 from npu_emu.checks.distances import as_wide, epsilon, magnitude, spacing
 from npu_emu.checks.judging import Demands, Expectation, Intermediates, OpCall
 from npu_emu.checks.judging.demands import OUTPUT_RTOL
-from npu_emu.graph import Region
+from npu_emu.compiler.graph import Region
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.slicing import AxisType
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float
 from npu_emu.tiling.schedule.axes import axes_of
 from npu_emu.tiling.schedule.bound_op import BoundOp
 

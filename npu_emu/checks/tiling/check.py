@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu._jax import is_traced
+from npu_emu._base.jax_internals import is_traced
+from npu_emu._base.reporting.progress import track
+from npu_emu._base.storage import PathLike
+from npu_emu.checks.data.arrays import ARRAY_SUFFIXES, read_array, read_raw
 from npu_emu.checks.distances import gap
 from npu_emu.checks.judging import Demands, Expectation, judge_result
 from npu_emu.checks.tiling.bounds import drift, finite
@@ -16,21 +19,18 @@ from npu_emu.checks.tiling.kernels import Hooks
 from npu_emu.checks.tiling.nodes import Checker, NodeCheck
 from npu_emu.checks.tiling.report import OutputCheck, TilingReport
 from npu_emu.checks.tiling.sensitivity import effect_of_rounding
+from npu_emu.compiler.graph import Node
+from npu_emu.compiler.graph.walk import bind_arrays, walk
 from npu_emu.errors import blame, require
-from npu_emu.files.arrays import ARRAY_SUFFIXES, read_array, read_raw
-from npu_emu.graph import Node
-from npu_emu.graph.walk import bind_arrays, walk
 from npu_emu.layout import Tensor, TensorDesc, unpack
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float, x64_scope
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
-from npu_emu.reporting.progress import track
 from npu_emu.runtime import Model
 from npu_emu.runtime.executor import Executor
 from npu_emu.runtime.width import uses_x64
-from npu_emu.storage import PathLike
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float, x64_scope
 from npu_emu.tiling import Plan, Tile, load_plan, make_plan
 from npu_emu.tiling.plan.file import from_document
 from npu_emu.tiling.plan.request import ByAxis

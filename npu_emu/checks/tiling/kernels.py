@@ -14,12 +14,12 @@ from npu_emu.errors import NpuEmuError, blame, require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import abstract_tensor, as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float, is_integer, widened_dtype
 from npu_emu.ops.core.operands import Tensors, as_tuple, convert_dtype, used_outputs
 from npu_emu.slicing import AxisType
 from npu_emu.slicing.axes import checked_range, length, unmerged_shape
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float, is_integer, widened_dtype
 from npu_emu.tiling import NodePlan, Tile
 from npu_emu.tiling.run.local import fold, viewed_as
 from npu_emu.tiling.run.tiles import blocks_of, take

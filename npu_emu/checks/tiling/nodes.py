@@ -12,8 +12,8 @@ from npu_emu.checks.tiling.bounds import NodeBounds, finite, is_exact
 from npu_emu.checks.tiling.kernels import Hooks, HostRun, Written
 from npu_emu.checks.tiling.locating import Mismatch, locate, locate_overruns
 from npu_emu.layout import Tensor
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.operands import Tensors
+from npu_emu.target.numerics.dtypes import is_float
 from npu_emu.tiling import NodePlan, Plan
 
 

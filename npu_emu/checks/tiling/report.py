@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from npu_emu._base.reporting.reports import Block, Report, Table, Verdict
 from npu_emu.checks.tiling.locating import Mismatch
 from npu_emu.checks.tiling.nodes import NodeCheck
-from npu_emu.reporting.reports import Block, Report, Table, Verdict
 from npu_emu.tiling import Plan
 
 _MISMATCHES_SHOWN = 8

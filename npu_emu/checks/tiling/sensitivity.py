@@ -8,13 +8,13 @@ import numpy as np
 
 from npu_emu.checks.distances import gap
 from npu_emu.checks.tiling.bounds import finite, is_exact
-from npu_emu.graph import Node
-from npu_emu.graph.walk import bind_arrays
+from npu_emu.compiler.graph import Node
+from npu_emu.compiler.graph.walk import bind_arrays
 from npu_emu.layout import Tensor
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime.executor import Executor
+from npu_emu.target.numerics.dtypes import is_float
 from npu_emu.tiling import Plan
 from npu_emu.tiling.schedule.regions import bind_node
 

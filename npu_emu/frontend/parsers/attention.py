@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.arguments import require_choice
-from npu_emu.atc.limits.attention import (
-    FLASH_LAYOUTS,
-    FLASH_OPSETS,
-    INFERENCE_OPSETS,
-    PROMPT_INPUT_COUNTS,
-)
+from npu_emu._base.arguments import require_choice
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.layout import Tensor
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.layout.tensor import abstract_tensor, as_tensor
 from npu_emu.ops import FlashAttentionScore, IncreFlashAttention, PromptFlashAttention
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.core.operands import without_absent_tail
+from npu_emu.target.atc.limits.attention import (
+    FLASH_LAYOUTS,
+    FLASH_OPSETS,
+    INFERENCE_OPSETS,
+    PROMPT_INPUT_COUNTS,
+)
 
 
 @parser("NPUFlashAttention", opsets=FLASH_OPSETS)

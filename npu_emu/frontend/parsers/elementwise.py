@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import before, parser, since
-from npu_emu.graph import Value
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops import Op
 from npu_emu.ops.elementwise import activations, arithmetic
+from npu_emu.target.numerics.dtypes import is_float
 
 _SAME_NAME = """
     Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Equal

@@ -7,8 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import held_as, is_float, widened_dtype
 from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.placement import Point
 from npu_emu.ops.attention.problem import AttentionProblem
@@ -19,6 +17,8 @@ from npu_emu.ops.attention.shapes import Axes, split_heads
 from npu_emu.ops.attention.tiles import AttentionTiles
 from npu_emu.ops.attention.validation import AttentionValidation
 from npu_emu.ops.core.operands import Tensors, descs_of
+from npu_emu.target.numerics import REFERENCE, Numerics
+from npu_emu.target.numerics.dtypes import held_as, is_float, widened_dtype
 
 
 @dataclass(frozen=True)

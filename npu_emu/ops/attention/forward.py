@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from npu_emu.numerics import exact
 from npu_emu.ops.attention.blocks import ScoreBlocks, Task, product
 from npu_emu.ops.attention.problem import LARGEST, AttentionProblem
+from npu_emu.target.numerics import exact
 
 
 class Running(NamedTuple):

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu.arguments import require_choice
+from npu_emu._base.arguments import require_choice
 from npu_emu.errors import require
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
 from npu_emu.ops.attention import cache
 from npu_emu.ops.attention.inference_base import InferenceAttention
 from npu_emu.ops.attention.operands import QKV
@@ -32,6 +31,7 @@ from npu_emu.ops.attention.shapes import (
 )
 from npu_emu.ops.attention.validation import FLOATS
 from npu_emu.ops.core.mixins import WithLists
+from npu_emu.target.numerics import Numerics
 
 _LENGTHS = "actual_seq_lengths"
 _ANTIQUANT = ("antiquant_scale", "antiquant_offset")

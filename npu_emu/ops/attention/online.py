@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.attention.forward import Running, merged, normalised, running_statistics
 from npu_emu.ops.attention.problem import AttentionProblem
@@ -13,6 +12,7 @@ from npu_emu.ops.attention.shapes import join_heads
 from npu_emu.ops.core.online import Statistics
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from jax import Array
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics.dtypes import FLOAT64
 from npu_emu.ops.attention.placement import UNBOUNDED, Placement, Point
 from npu_emu.ops.attention.problem import Scoring
 from npu_emu.ops.attention.settings import Given, Settings, Spelling
@@ -27,6 +26,7 @@ from npu_emu.ops.attention.shapes import (
 )
 from npu_emu.ops.core.op import Op
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics.dtypes import FLOAT64
 
 QKV = ("query", "key", "value")
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.arguments import require_choice
+from npu_emu._base.arguments import require_choice
 from npu_emu.errors import blame, require
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT16
 from npu_emu.ops.attention.inference_base import InferenceAttention
 from npu_emu.ops.attention.operands import QKV
 from npu_emu.ops.attention.problem import Scoring
 from npu_emu.ops.attention.settings import Given, Settings, Spelling, require_integers
 from npu_emu.ops.attention.shapes import Shape, Sizes
 from npu_emu.ops.core.operands import Descs, Signature
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT16
 
 _FAST, _ZEROES_ROWS = 1, 2
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.casts import CastMode, round_by_mode
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.casts import CastMode, round_by_mode
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.forward import Running
 from npu_emu.ops.attention.online import ForwardAttention
 from npu_emu.ops.attention.operands import QKV
@@ -22,6 +21,7 @@ from npu_emu.ops.attention.settings import Spelling
 from npu_emu.ops.attention.shapes import Axes, Sizes
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Tensors, convert_dtype, descs_of, without_absent_tail
+from npu_emu.target.numerics import Numerics
 
 _GRAD_READS = (
     "x0",

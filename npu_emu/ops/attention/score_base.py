@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu.arguments import require_choice
+from npu_emu._base.arguments import require_choice
 from npu_emu.errors import require
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.attention.problem import AttentionProblem, Dropout, Scoring
 from npu_emu.ops.attention.sequences import Fault, Sequences, faults_in_lengths, packed_lengths
@@ -33,6 +32,7 @@ from npu_emu.ops.attention.shapes import (
 )
 from npu_emu.ops.core.mixins import WithUnusedOutputs
 from npu_emu.ops.core.operands import Tensors
+from npu_emu.target.numerics import Numerics
 
 STATISTIC_AXES: Axes = {"batch": 0, "head": 1, "query": 2}
 REPEATS = 8

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
 from npu_emu.ops.attention.backward import gradients
 from npu_emu.ops.attention.forward import Running
 from npu_emu.ops.attention.operands import QKV
@@ -26,6 +25,7 @@ from npu_emu.ops.attention.shapes import (
     shape_in,
     split_heads,
 )
+from npu_emu.target.numerics import Numerics
 
 _STATISTICS = ("softmax_max", "softmax_sum")
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Self
 
-from npu_emu.frozen import set_fields
+from npu_emu._base.frozen import set_fields
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.attention.cutting import Cutting
 from npu_emu.ops.attention.operands import AttentionOperands

@@ -7,17 +7,17 @@ from functools import reduce
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from npu_emu._jax import is_traced
+from npu_emu._base.jax_internals import is_traced
 from npu_emu.errors import blame, require, warn
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import to_numpy
-from npu_emu.numerics.dtypes import FLOAT64
 from npu_emu.ops.attention import advice
 from npu_emu.ops.attention.operands import AttentionOperands
 from npu_emu.ops.attention.sequences import Fault, faults_in_ends, faults_in_lengths, packed_lengths
 from npu_emu.ops.attention.settings import Given
 from npu_emu.ops.attention.shapes import Sizes, require_dtype, require_shape
 from npu_emu.ops.core.operands import Descs, Tensors, descs_of
+from npu_emu.target.numerics.dtypes import FLOAT64
 
 FLOATS, INTEGERS = ("float16", "bfloat16", "float32", "float64"), ("int64", "int32")
 

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require, require_known
 from npu_emu.layout import Format, Tensor, TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs, Signature
 from npu_emu.slicing import Cut
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 Pixels = TypeVar("Pixels", np.ndarray, Array)
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from npu_emu._base.frozen import set_fields
 from npu_emu.errors import require, require_known
-from npu_emu.frozen import set_fields
 from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.layout.tensor import relayout
-from npu_emu.numerics import REFERENCE, Numerics, exact, fixpipe
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, as_dtype, is_float
 from npu_emu.ops.core.broadcasting import Elementwise, broadcast_shape, spread
 from npu_emu.ops.core.images import channels_last, from_channels_last
+from npu_emu.target.numerics import REFERENCE, Numerics, exact, fixpipe
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32, as_dtype, is_float
 
 RoundMode = Literal["Round", "Floor", "Ceil", "Trunc"]
 

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu._base.frozen import set_fields
 from npu_emu.errors import require
-from npu_emu.frozen import set_fields
 from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.layout.formats import as_format
 from npu_emu.layout.tensor import relayout, usual_origin
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import as_dtype, held_as, is_float
-from npu_emu.numerics.rounding import clip_to_range
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import as_dtype, held_as, is_float
+from npu_emu.target.numerics.rounding import clip_to_range
 
 
 @dataclass(frozen=True)

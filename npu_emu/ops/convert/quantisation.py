@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from npu_emu.chips import Chip
-from npu_emu.frozen import set_fields
+from npu_emu._base.frozen import set_fields
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE, Numerics, exact
-from npu_emu.numerics.dtypes import FLOAT32, as_dtype, is_float
 from npu_emu.ops.core.broadcasting import Elementwise, promote
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import REFERENCE, Numerics, exact
+from npu_emu.target.numerics.dtypes import FLOAT32, as_dtype, is_float
 
 
 def _shifted(

@@ -10,12 +10,12 @@ from jax import Array
 from npu_emu.errors import NpuEmuError
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import element_mask
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT32, held_as, is_float
 from npu_emu.ops.core.cuts import broadcast_cuts
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs, descs_of
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT32, held_as, is_float
 
 
 def common_dtype(*dtypes: np.dtype) -> np.dtype:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu._base.host import on_host
 from npu_emu.errors import require
-from npu_emu.host import on_host
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import used_outputs

@@ -11,7 +11,7 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.layout.padding import fill_padding
-from npu_emu.numerics.dtypes import held_as, is_float
+from npu_emu.target.numerics.dtypes import held_as, is_float
 
 
 def addressable(desc: TensorDesc) -> TensorDesc:

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-from npu_emu.frozen import set_fields
+from npu_emu._base.frozen import set_fields
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.calling import flatten_lists
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs, Tensors
+from npu_emu.target.numerics import Numerics
 
 
 class WithLists(Op):

@@ -6,8 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 from jax import Array
 
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
 
 Statistics = tuple[Array, ...]
 

@@ -9,15 +9,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from npu_emu._jax import tuned_jit
-from npu_emu.chips import Chip
+from npu_emu._base.frozen import set_fields
+from npu_emu._base.jax_internals import tuned_jit
 from npu_emu.errors import NpuEmuError, blame, require, warn
-from npu_emu.frozen import set_fields
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import abstract_tensor, as_tensor, relayout
-from npu_emu.numerics import REFERENCE, Numerics, Precision
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float, scope_for
 from npu_emu.ops.core.attributes import as_attribute, state_of
 from npu_emu.ops.core.calling import in_order, parameter_names
 from npu_emu.ops.core.cuttable import Cuttable
@@ -34,6 +31,9 @@ from npu_emu.ops.core.operands import (
     without_absent_tail,
     zeros,
 )
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import REFERENCE, Numerics, Precision
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float, scope_for
 
 ResultDtype = np.dtype | None
 

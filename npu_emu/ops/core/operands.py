@@ -10,8 +10,8 @@ from npu_emu.errors import NpuEmuError
 from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import relayout
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import held_as
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import held_as
 
 T = TypeVar("T")
 

@@ -10,8 +10,6 @@ from jax import lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import is_float, needs_x64
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
@@ -38,6 +36,8 @@ from npu_emu.ops.cube.operands import product_precision, read_operands
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
 from npu_emu.slicing.windows import scale_range
+from npu_emu.target.numerics import REFERENCE, Numerics
+from npu_emu.target.numerics.dtypes import is_float, needs_x64
 
 
 @dataclass(frozen=True)

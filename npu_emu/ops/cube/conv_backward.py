@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import (
@@ -31,6 +30,7 @@ from npu_emu.ops.cube.operands import product_precision, read_operands
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
 from npu_emu.slicing.windows import scale_range
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

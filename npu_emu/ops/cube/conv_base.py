@@ -8,13 +8,13 @@ from jax import Array
 from npu_emu.errors import require
 from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.layout.blocking import groups_per_tile
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.images import (
     Window,
     extent,
 )
 from npu_emu.ops.core.op import Backward, Op
 from npu_emu.ops.tensor.reduction import ReduceSum
+from npu_emu.target.numerics import Numerics
 
 _FILTER_ORIGINS = {"NCHW": "NCHW", "NHWC": "HWCN", "NCDHW": "NCDHW", "NDHWC": "DHWCN"}
 

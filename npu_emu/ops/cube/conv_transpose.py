@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.images import (
     as_image,
     spatial_shape,
@@ -14,6 +12,8 @@ from npu_emu.ops.core.op import Backward
 from npu_emu.ops.cube.conv import Conv2D
 from npu_emu.ops.cube.conv_backward import Conv2DBackpropFilter, TransposedConvolution
 from npu_emu.ops.cube.conv_base import bias_backward
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float
 
 
 class _TransposeKernel(TransposedConvolution):

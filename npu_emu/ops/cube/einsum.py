@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT32
-from npu_emu.numerics.rounding import to_hf32
 from npu_emu.ops.core.lanes import promoted
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT32
+from npu_emu.target.numerics.rounding import to_hf32
 
 
 def cube_operand(x: Array, numerics: Numerics) -> Array:

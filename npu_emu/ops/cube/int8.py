@@ -12,8 +12,6 @@ from jax import Array, lax
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import relayout
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_integer
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.images import (
     Window,
@@ -31,6 +29,8 @@ from npu_emu.ops.cube.exact_conv import convolve_integers
 from npu_emu.ops.cube.host_conv import filter_taps
 from npu_emu.ops.cube.matmul import MatrixProduct, as_matrix
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_integer
 
 
 def _in_own_blocks(desc: TensorDesc) -> TensorDesc:

@@ -11,8 +11,6 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import Format, Tensor, TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.cuts import broadcast_cuts
 from npu_emu.ops.core.lanes import promoted
 from npu_emu.ops.core.mixins import WithBlockedTwin
@@ -23,6 +21,8 @@ from npu_emu.ops.cube.mmad import load_factor, mmad, reblock
 from npu_emu.ops.cube.operands import host_matmul, product_precision, read_operands
 from npu_emu.ops.tensor.reduction import ReduceSum
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float
 
 
 def as_matrix(desc: TensorDesc) -> TensorDesc:

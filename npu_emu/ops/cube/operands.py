@@ -10,9 +10,9 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float
-from npu_emu.numerics.rounding import to_hf32
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float
+from npu_emu.target.numerics.rounding import to_hf32
 
 _TENSOR_CORE_DOTS = {
     FLOAT16: lax.DotAlgorithmPreset.F16_F16_F32,

@@ -10,12 +10,12 @@ from jax import Array, lax
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.lanes import promoted
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.cube.einsum import cube_operand
 from npu_emu.ops.tensor.positions import bad_length
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 States = tuple[Array, ...]

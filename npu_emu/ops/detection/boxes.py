@@ -12,12 +12,12 @@ from jax import Array
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32
 from npu_emu.ops.core.broadcasting import common_dtype, promote
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.detection.operands import Detection, require_floats
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 
 class _BoxCoder(Detection):

@@ -8,11 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32, is_integer
 from npu_emu.ops.core.broadcasting import promote
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.images import Window, axis_of, extent, from_channels_last, spatial_shape
@@ -23,6 +20,9 @@ from npu_emu.ops.cube.host_conv import filter_taps
 from npu_emu.ops.detection.bilinear import Plane, sample
 from npu_emu.ops.detection.operands import as_features, as_table, pixels_of, require_floats
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32, is_integer
 
 _PARTIAL_SUMS = 4
 

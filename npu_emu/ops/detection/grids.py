@@ -11,9 +11,9 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics import exact
 from npu_emu.ops.detection.bilinear import Plane, corners
 from npu_emu.ops.detection.taps import NOTHING
+from npu_emu.target.numerics import exact
 
 MOST_SAMPLES = 1024
 _SAMPLES_PER_STEP = 4

@@ -10,11 +10,11 @@ from jax import Array, lax
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics, exact
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.detection.operands import Detection, require_floats
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics, exact
 
 _NONE = -1
 

@@ -7,8 +7,6 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import is_integer
 from npu_emu.ops.core.images import axis_of
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.detection.bilinear import Plane
@@ -16,6 +14,8 @@ from npu_emu.ops.detection.grids import PixelBlocks, SampleGrid, check_grid
 from npu_emu.ops.detection.operands import as_features, map_shape
 from npu_emu.ops.detection.taps import Taps, pool, pool_largest
 from npu_emu.ops.detection.upright import _UprightPooling, scaled_extent, split_rois
+from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics.dtypes import is_integer
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import chex
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, is_float
 from npu_emu.ops.core.images import as_image, channels_last, extent
 from npu_emu.ops.core.op import Op
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import BFLOAT16, is_float
 
 
 class Detection(Op):

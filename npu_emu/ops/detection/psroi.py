@@ -9,11 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.chips import Chip
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import axis_of, extent, from_channels_last, resized
 from npu_emu.ops.core.mixins import WithBlockedTwin
@@ -33,6 +30,9 @@ from npu_emu.ops.detection.taps import pool, scatter_add
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
 from npu_emu.slicing.windows import scale_range
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT16
 from npu_emu.ops.core.images import extent
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.detection.bilinear import Plane
 from npu_emu.ops.detection.grids import SampleGrid, check_grid
 from npu_emu.ops.detection.operands import as_features, map_shape
 from npu_emu.ops.detection.upright import _UprightPooling, scaled_extent, split_rois
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT16
 
 
 @dataclass(frozen=True)

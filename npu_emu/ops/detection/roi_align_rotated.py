@@ -8,13 +8,13 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics import exact
 from npu_emu.ops.core.op import Backward, Op
 from npu_emu.ops.detection.bilinear import Plane
 from npu_emu.ops.detection.grids import SampleGrid, check_grid, find_image
 from npu_emu.ops.detection.operands import as_table, require_floats
 from npu_emu.ops.detection.taps import pool, scatter_add
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import exact
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from npu_emu._jax import LinearFunction, linear_map
-from npu_emu.numerics import exact
+from npu_emu._base.jax_internals import LinearFunction, linear_map
+from npu_emu.target.numerics import exact
 
 State = TypeVar("State")
 

@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics, exact
 from npu_emu.ops.core.broadcasting import promote
 from npu_emu.ops.core.images import axis_of, from_channels_last, resized
 from npu_emu.ops.core.mixins import WithBlockedTwin
@@ -24,6 +23,7 @@ from npu_emu.ops.detection.operands import (
 )
 from npu_emu.ops.detection.taps import Taps, pool
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics, exact
 
 
 class _UprightPooling(Detection, WithBlockedTwin):

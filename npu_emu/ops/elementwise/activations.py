@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.broadcasting import Elementwise
+from npu_emu.target.numerics.dtypes import is_float
 
 
 @dataclass(frozen=True)

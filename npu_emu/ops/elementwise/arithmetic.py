@@ -10,11 +10,11 @@ from jax import Array, lax
 
 from npu_emu.errors import NpuEmuError
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics import exact
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.broadcasting import Elementwise, elementwise, promote
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.nn.relu_grad import ReluGrad
+from npu_emu.target.numerics import exact
+from npu_emu.target.numerics.dtypes import is_float
 
 
 def _promoting(formula: Callable[..., Array]) -> Callable[..., Array]:

@@ -8,13 +8,13 @@ import ml_dtypes
 import numpy as np
 from jax import Array, lax
 
+from npu_emu._base.frozen import set_fields
 from npu_emu.errors import require
-from npu_emu.frozen import set_fields
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import as_dtype, bit_width, held_as
 from npu_emu.ops.core.broadcasting import Elementwise
 from npu_emu.ops.core.operands import Descs, Signature
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import as_dtype, bit_width, held_as
 
 RoundMode = Literal["up", "down", "nearest"]
 

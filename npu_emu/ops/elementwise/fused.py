@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import held_as
 from npu_emu.ops.core.broadcasting import Elementwise
 from npu_emu.ops.core.op import Op
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import held_as
 
 
 class Square(Elementwise):

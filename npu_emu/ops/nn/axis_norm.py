@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import (
     device_axes_of,
@@ -20,6 +19,7 @@ from npu_emu.ops.nn.norm_base import (
 )
 from npu_emu.ops.tensor.reduction import root
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

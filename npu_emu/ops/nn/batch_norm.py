@@ -7,11 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.chips import Chip
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT32
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import (
     addressable,
@@ -32,6 +29,9 @@ from npu_emu.ops.nn.norm_base import (
     spatial_axes,
 )
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 
 @dataclass(frozen=True)

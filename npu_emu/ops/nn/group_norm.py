@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import (
@@ -26,6 +25,7 @@ from npu_emu.ops.nn.norm_base import (
     spatial_axes,
 )
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

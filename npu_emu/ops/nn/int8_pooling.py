@@ -6,9 +6,9 @@ import numpy as np
 
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import relayout
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.images import as_image, spatial_shape
 from npu_emu.ops.nn.pooling_base import Pooling
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

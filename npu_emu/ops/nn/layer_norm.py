@@ -10,7 +10,6 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import broadcast_cuts, normalising_cuts
 from npu_emu.ops.core.lanes import (
@@ -33,6 +32,7 @@ from npu_emu.ops.nn.norm_base import (
 )
 from npu_emu.ops.nn.operands import laid_out_as, require_one_shape
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.lanes import (
     addressable,
@@ -20,6 +19,7 @@ from npu_emu.ops.core.lanes import (
 from npu_emu.ops.core.op import Op, ResultDtype
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics.dtypes import is_float
 
 
 class Norm(Op):

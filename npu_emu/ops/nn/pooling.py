@@ -15,8 +15,6 @@ from jax import lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import held_as
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
@@ -34,6 +32,8 @@ from npu_emu.ops.nn.pooling_base import Pooling, pull_back, widened
 from npu_emu.ops.tensor.reduction import root
 from npu_emu.slicing import Cut
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics.dtypes import held_as
 
 
 class MaxPoolV3(Pooling, WithBlockedTwin):

@@ -14,7 +14,6 @@ from jax.typing import ArrayLike
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import (
@@ -36,6 +35,7 @@ from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.numerics import Numerics
 
 _MOST_UNROLLED_TAPS = 64
 

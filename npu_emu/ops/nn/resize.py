@@ -12,8 +12,6 @@ from jax import Array, lax
 
 from npu_emu.errors import require, unknown
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import as_image
@@ -23,6 +21,8 @@ from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.nn import interpolation
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float
 
 Mode = Literal["nearest", "linear", "cubic"]
 Coordinates = Literal[

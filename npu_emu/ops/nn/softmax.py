@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array, lax
 
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts, normalising_cuts
 from npu_emu.ops.core.lanes import (
     addressable,
@@ -25,6 +24,7 @@ from npu_emu.ops.core.op import Backward, Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.nn.operands import laid_out_as, require_one_shape
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

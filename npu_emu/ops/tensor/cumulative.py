@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import addressable, along_axis, normal_axis
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

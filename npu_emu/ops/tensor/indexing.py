@@ -12,13 +12,13 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import exact
-from npu_emu.numerics.dtypes import is_float, is_integer
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.tensor.movement import Movement
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import exact
+from npu_emu.target.numerics.dtypes import is_float, is_integer
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 

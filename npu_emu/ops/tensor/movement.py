@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.broadcasting import promote
 from npu_emu.ops.core.cuts import broadcast_cuts, free_cuts
 from npu_emu.ops.core.cuttable import TileOp
@@ -20,6 +19,7 @@ from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.numerics import Numerics
 
 
 class Movement(Op):

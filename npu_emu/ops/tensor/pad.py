@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from npu_emu.errors import require, unknown
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.lanes import addressable, along_axis
 from npu_emu.ops.core.operands import Descs
@@ -19,6 +18,7 @@ from npu_emu.ops.tensor.movement import Movement
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
 from npu_emu.slicing.windows import window_range
+from npu_emu.target.numerics import Numerics
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
 

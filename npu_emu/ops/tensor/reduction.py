@@ -14,8 +14,6 @@ from jax.typing import ArrayLike
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import held_as, is_float, is_integer
 from npu_emu.ops.core.lanes import (
     addressable,
     along_axis,
@@ -31,6 +29,8 @@ from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.tensor import integers
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics.dtypes import held_as, is_float, is_integer
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics.dtypes import held_as, is_float
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.core.op import Op
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics.dtypes import held_as, is_float
 
 
 @dataclass(frozen=True)

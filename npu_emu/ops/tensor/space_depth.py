@@ -9,7 +9,6 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.images import as_image, axis_of, extent, resized
@@ -18,6 +17,7 @@ from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import Cut
 from npu_emu.slicing.cuts import Range
 from npu_emu.slicing.windows import scale_range
+from npu_emu.target.numerics import Numerics
 
 
 class _Shuffle(Op):

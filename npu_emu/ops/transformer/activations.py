@@ -9,12 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jax.nn import sigmoid
 
-from npu_emu.arguments import require_choice, require_type
+from npu_emu._base.arguments import require_choice, require_type
 from npu_emu.errors import blame, require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT16
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.lanes import normal_axis, with_extents
 from npu_emu.ops.core.op import Backward
@@ -29,6 +27,8 @@ from npu_emu.ops.transformer.operands import (
     require_shape,
 )
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT16
 
 Pair = tuple[Array, Array]
 

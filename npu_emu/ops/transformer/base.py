@@ -10,10 +10,10 @@ import numpy as np
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT32, FLOAT64, held_as, is_float
 from npu_emu.ops.core.op import Op, ResultDtype
 from npu_emu.ops.core.operands import Descs, Tensors, descs_of
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT32, FLOAT64, held_as, is_float
 
 
 class TransformerOp(Op):

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from npu_emu._jax import LinearFunction, linear_map
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import is_float
+from npu_emu._base.jax_internals import LinearFunction, linear_map
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import is_float
 
 
 def with_backward(

@@ -8,11 +8,10 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from npu_emu.arguments import require_choice
+from npu_emu._base.arguments import require_choice
 from npu_emu.errors import blame, require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics, exact
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.transformer.base import TransformerOp, descs_given
 from npu_emu.ops.transformer.groups import group_of_rows, known_ends, valid_ends
@@ -24,6 +23,7 @@ from npu_emu.ops.transformer.operands import (
 )
 from npu_emu.ops.transformer.products import DTYPE_CODES, saturated
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics, exact
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.arguments import as_integer
+from npu_emu._base.arguments import as_integer
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.cuts import free_cuts

@@ -10,13 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.arguments import require_choice
+from npu_emu._base.arguments import require_choice
 from npu_emu.errors import blame, require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
-from npu_emu.numerics.rounding import to_hf32
 from npu_emu.ops.core.calling import grouped
 from npu_emu.ops.core.mixins import WithLists
 from npu_emu.ops.core.op import Backward
@@ -54,6 +51,9 @@ from npu_emu.ops.transformer.products import (
     rescaled,
 )
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float
+from npu_emu.target.numerics.rounding import to_hf32
 
 _LISTS, _ROWS, _DEPTHS = -1, 0, 2
 _LIST_COUNT = 7

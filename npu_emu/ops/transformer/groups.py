@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu._jax import is_traced
+from npu_emu._base.jax_internals import is_traced
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div

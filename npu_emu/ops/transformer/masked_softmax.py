@@ -8,12 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from npu_emu.arguments import wrong_argument
+from npu_emu._base.arguments import wrong_argument
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import FLOAT16
 from npu_emu.ops.core.cuts import broadcast_cuts
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.transformer.base import TransformerOp
@@ -26,6 +24,8 @@ from npu_emu.ops.transformer.operands import (
     require_shape,
 )
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT16
 
 _FILL, _WIDEST = -10000.0, 4096
 

@@ -6,12 +6,10 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from npu_emu.arguments import as_tolerance
+from npu_emu._base.arguments import as_tolerance
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32
 from npu_emu.ops.core.cuts import free_cuts, normalising_cuts
 from npu_emu.ops.core.online import Statistics, added
 from npu_emu.ops.core.op import Backward
@@ -23,6 +21,8 @@ from npu_emu.ops.transformer.base import (
 from npu_emu.ops.transformer.derivatives import with_backward
 from npu_emu.ops.transformer.operands import like, require_dtype, require_floats, require_shape
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 Pair = tuple[Array, Array]
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.arguments import as_flag
+from npu_emu._base.arguments import as_flag
+from npu_emu._base.frozen import set_fields
 from npu_emu.errors import require
-from npu_emu.frozen import set_fields
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
 FLOATS = FLOAT16, BFLOAT16, FLOAT32
 

@@ -10,12 +10,12 @@ from jax import Array, lax
 
 from npu_emu.errors import NoKernel, require
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics import Numerics, exact, fixpipe
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float, is_integer
 from npu_emu.ops.core.operands import Descs, Signature
 from npu_emu.ops.transformer.base import TransformerOp
 from npu_emu.ops.transformer.operands import FLOATS, like, require_dtype
 from npu_emu.slicing import Cut
+from npu_emu.target.numerics import Numerics, exact, fixpipe
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, is_float, is_integer
 
 INT4, INT8, INT32 = map(np.dtype, (ml_dtypes.int4, np.int8, np.int32))
 PACKED = np.dtype(np.uint64), np.dtype(np.int64)

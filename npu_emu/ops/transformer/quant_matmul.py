@@ -6,13 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from npu_emu.arguments import as_integer, require_choice
+from npu_emu._base.arguments import as_integer, require_choice
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import Numerics, exact, fixpipe
-from npu_emu.numerics.dtypes import FLOAT32, FLOAT64, is_float, is_integer
 from npu_emu.ops.core.cuts import broadcast_cuts
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.operands import Descs, Signature, descs_of
@@ -40,6 +38,8 @@ from npu_emu.ops.transformer.products import (
     saturated,
 )
 from npu_emu.slicing.cuts import AxisType, Cut, Range
+from npu_emu.target.numerics import Numerics, exact, fixpipe
+from npu_emu.target.numerics.dtypes import FLOAT32, FLOAT64, is_float, is_integer
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from npu_emu.arguments import require_choice
+from npu_emu._base.arguments import require_choice
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.cuts import broadcast_cuts

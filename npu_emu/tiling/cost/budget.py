@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from npu_emu.arguments import as_integer
-from npu_emu.chips import DEFAULT_SOC, Chip, find_chip
+from npu_emu._base.arguments import as_integer
+from npu_emu._base.frozen import set_fields
+from npu_emu.compiler.graph.region import member_ops
 from npu_emu.errors import require
-from npu_emu.frozen import set_fields
-from npu_emu.graph.region import member_ops
 from npu_emu.ops import Op
+from npu_emu.target.chips import DEFAULT_SOC, Chip, find_chip
 
 
 @dataclass(frozen=True, init=False)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.chips import UB_BLOCK_BYTES
 from npu_emu.layout.blocking import TILE_ROWS, ceil_div
 from npu_emu.ops.attention.base import Attention
+from npu_emu.target.chips import UB_BLOCK_BYTES
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.cost.model import CostModel, Counts
 from npu_emu.tiling.schedule.loops import Level, Loop

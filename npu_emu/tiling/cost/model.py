@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_emu.chips import UB_BLOCK_BYTES
-from npu_emu.graph.region import takes_indices
+from npu_emu.compiler.graph.region import takes_indices
 from npu_emu.layout import Format, TensorDesc
 from npu_emu.layout.blocking import TILE_ROWS, ceil_div
 from npu_emu.ops.core.images import spatial_shape
 from npu_emu.slicing.axes import lanes_of, length, unmerged_shape
+from npu_emu.target.chips import UB_BLOCK_BYTES
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.schedule.axes import SUMS, Axis, on_device
 from npu_emu.tiling.schedule.bound_op import BoundOp

@@ -9,10 +9,10 @@ import numpy as np
 
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics.dtypes import bit_width
 from npu_emu.ops.attention.base import Attention
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing.axes import length
+from npu_emu.target.numerics.dtypes import bit_width
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.cost.buffers import attention_tile
 from npu_emu.tiling.schedule.bound_op import BoundOp
@@ -21,14 +21,14 @@ from npu_emu.tiling.schedule.loops import Level, Loop, trips
 from npu_emu.tiling.schedule.nest import Schedule
 from npu_emu.tiling.schedule.pieces import narrow_to
 from npu_emu.tiling.schedule.regions import work_done_twice
-from npu_emu.timing.attention import time_of_attention
-from npu_emu.timing.cube_blocks import Blocks, Panels, time_of_blocks
-from npu_emu.timing.library import library_time, summing_time
-from npu_emu.timing.memory import CONTIGUOUS, Runs
-from npu_emu.timing.products import Product, products_of
-from npu_emu.timing.result import Time
-from npu_emu.timing.vector_tiles import Loads, time_of_tiles
-from npu_emu.timing.vector_work import INSTRUCTION_START, vector_work
+from npu_emu.tiling.timing.attention import time_of_attention
+from npu_emu.tiling.timing.cube_blocks import Blocks, Panels, time_of_blocks
+from npu_emu.tiling.timing.library import library_time, summing_time
+from npu_emu.tiling.timing.memory import CONTIGUOUS, Runs
+from npu_emu.tiling.timing.products import Product, products_of
+from npu_emu.tiling.timing.result import Time
+from npu_emu.tiling.timing.vector_tiles import Loads, time_of_tiles
+from npu_emu.tiling.timing.vector_work import INSTRUCTION_START, vector_work
 
 _ACCUMULATOR_BYTES = 4
 

@@ -14,7 +14,7 @@ from npu_emu.tiling.schedule.partitions import (
     input_shardings,
     output_shardings,
 )
-from npu_emu.timing.collectives import Collective
+from npu_emu.tiling.timing.collectives import Collective
 
 _STATISTIC_BYTES = 2 * 4
 

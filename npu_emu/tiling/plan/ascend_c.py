@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from npu_emu.arguments import as_integer
+from npu_emu._base.arguments import as_integer
 from npu_emu.errors import NpuEmuError, nearest_hint, require
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.tiling.cost.budget import Budget

@@ -1,10 +1,10 @@
 """The nodes that a user names as a chain, as one region."""
 
+from npu_emu.compiler.graph import Graph, Node, Region
+from npu_emu.compiler.graph.analysis import UseIndex
+from npu_emu.compiler.graph.region import as_region, takes_indices
+from npu_emu.compiler.graph.rewrite import replace_nodes
 from npu_emu.errors import NpuEmuError, require, require_known
-from npu_emu.graph import Graph, Node, Region
-from npu_emu.graph.analysis import UseIndex
-from npu_emu.graph.region import as_region, takes_indices
-from npu_emu.graph.rewrite import replace_nodes
 from npu_emu.ops import Op
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from npu_emu.arguments import as_names
-from npu_emu.chips import Chip
+from npu_emu._base.arguments import as_names
+from npu_emu._base.storage import PathLike, read_document
 from npu_emu.errors import blame, require, require_known, unknown
-from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
-from npu_emu.storage import PathLike, read_document
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.plan.ascend_c import from_ascend_c
 from npu_emu.tiling.plan.node_plan import NodePlan

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu.chips import UB_BLOCK_BYTES
+from npu_emu.compiler.graph import Node
 from npu_emu.errors import blame
-from npu_emu.graph import Node
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import format_ranges
 from npu_emu.slicing.axes import length
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.chips import UB_BLOCK_BYTES
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.cost.buffers import Buffers, buffers_of, costs_of, fullest
 from npu_emu.tiling.cost.time import time_of
@@ -30,9 +30,9 @@ from npu_emu.tiling.schedule.nest import Schedule, Staging
 from npu_emu.tiling.schedule.pieces import narrow, pieces
 from npu_emu.tiling.schedule.regions import bind_node, work_done_twice
 from npu_emu.tiling.schedule.spans import check_count, nearest_legal
-from npu_emu.timing.accuracy import median_error
-from npu_emu.timing.collectives import Collective
-from npu_emu.timing.result import Time
+from npu_emu.tiling.timing.accuracy import median_error
+from npu_emu.tiling.timing.collectives import Collective
+from npu_emu.tiling.timing.result import Time
 
 
 @dataclass(frozen=True)

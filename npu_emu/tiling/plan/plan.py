@@ -9,16 +9,16 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from npu_emu._jax import is_traced
-from npu_emu.arguments import as_flag
-from npu_emu.chips import CHIPS
+from npu_emu._base.arguments import as_flag
+from npu_emu._base.jax_internals import is_traced
+from npu_emu._base.reporting.reports import Block, Report, Table, Verdict, byte_size
+from npu_emu.compiler.graph import Graph, Region
 from npu_emu.errors import require, unknown
-from npu_emu.graph import Graph, Region
 from npu_emu.ops import Op
-from npu_emu.reporting.reports import Block, Report, Table, Verdict, byte_size
 from npu_emu.runtime import Model
 from npu_emu.runtime.width import require_no_float64
 from npu_emu.slicing.axes import length
+from npu_emu.target.chips import CHIPS
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.plan.chains import chain_ends
 from npu_emu.tiling.plan.node_plan import NodePlan
@@ -26,8 +26,8 @@ from npu_emu.tiling.plan.subject import BoundSubject, bind
 from npu_emu.tiling.run.mesh import SHARDS
 from npu_emu.tiling.run.runners import ShardedRunner, TiledRunner
 from npu_emu.tiling.schedule.loops import Loop
-from npu_emu.timing.accuracy import describe_error
-from npu_emu.timing.result import describe_time
+from npu_emu.tiling.timing.accuracy import describe_error
+from npu_emu.tiling.timing.result import describe_time
 
 _TILES_SHOWN = 12
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from jax.sharding import Mesh
 
-from npu_emu.arguments import as_names, require_type
-from npu_emu.chips import Chip
+from npu_emu._base.arguments import as_names, require_type
+from npu_emu.compiler.graph import Graph, Node
 from npu_emu.errors import NpuEmuError, blame, nearest_hint, require, require_known
-from npu_emu.graph import Graph, Node
-from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
 from npu_emu.tiling.cost.budget import Budget, as_budget
 from npu_emu.tiling.cost.traffic import collectives_of
 from npu_emu.tiling.plan.ascend_c import from_ascend_c

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from npu_emu.arguments import as_integer
+from npu_emu._base.arguments import as_integer
+from npu_emu.compiler.graph import Node, Region
 from npu_emu.errors import NpuEmuError, blame, require, require_known
-from npu_emu.graph import Node, Region
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.tiling.cost import ranking

@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from npu_emu._jax import is_traced
+from npu_emu._base.jax_internals import is_traced
+from npu_emu.compiler.graph import Graph, Names, Node, Value
+from npu_emu.compiler.passes import Lowering, Target
 from npu_emu.errors import NpuEmuError, require
-from npu_emu.graph import Graph, Names, Node, Value
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.layout.tensor import abstract_tensor, as_tensor
-from npu_emu.numerics import REFERENCE, Numerics
-from npu_emu.numerics.dtypes import scope_for
 from npu_emu.ops import Op
 from npu_emu.ops.core.op import with_inputs
 from npu_emu.ops.core.operands import Descs, used_outputs
 from npu_emu.ops.cube.matmul import MatrixProduct
-from npu_emu.passes import Lowering, Target
 from npu_emu.runtime import Model
+from npu_emu.target.numerics import REFERENCE, Numerics
+from npu_emu.target.numerics.dtypes import scope_for
 
 
 @dataclass(frozen=True)

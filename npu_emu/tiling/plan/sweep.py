@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from npu_emu.chips import Chip
+from npu_emu._base.reporting.reports import Block, Shown, Table
 from npu_emu.errors import NpuEmuError, blame, require
-from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
-from npu_emu.reporting.reports import Block, Shown, Table
 from npu_emu.runtime import Model
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
 from npu_emu.tiling.cost.budget import Budget, as_budget
 from npu_emu.tiling.plan.node_plan import NodePlan
 from npu_emu.tiling.plan.planner import assemble
 from npu_emu.tiling.plan.request import Request, plan_node, why_whole
 from npu_emu.tiling.plan.subject import bind
 from npu_emu.tiling.schedule.levels import TileTooLarge, read_levels
-from npu_emu.timing.accuracy import TIE, describe_error
+from npu_emu.tiling.timing.accuracy import TIE, describe_error
 
 MOST_SWEPT = 10_000
 _NOT_SWEPT = ("buffers", "work_done_twice", "units", "error")

@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from npu_emu._jax import is_traced, shard_map
+from npu_emu._base.jax_internals import is_traced, shard_map
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics.dtypes import held_as
 from npu_emu.slicing.axes import length, unmerged_shape
+from npu_emu.target.numerics.dtypes import held_as
 from npu_emu.tiling.schedule.partitions import Partition, Sharding
 
 REPLICATED = PartitionSpec()

@@ -12,14 +12,14 @@ import numpy as np
 from jax import Array, lax
 
 from npu_emu.layout import Tensor, TensorDesc
-from npu_emu.numerics import Numerics, exact
-from npu_emu.numerics.dtypes import held_as
 from npu_emu.ops import Conv2D, Conv3D, Op
 from npu_emu.ops.core.images import pixel_axes, resized, spatial_letters, spatial_shape
 from npu_emu.ops.core.mixins import with_kernel_of
 from npu_emu.ops.core.operands import Tensors, descs_of
 from npu_emu.slicing import AxisType
 from npu_emu.slicing.axes import length, unmerged_shape
+from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics.dtypes import held_as
 from npu_emu.tiling.run.tiles import as_blocks, as_tile, join, take_blocks
 from npu_emu.tiling.schedule.axes import SUMS, Axis, on_device
 from npu_emu.tiling.schedule.bound_op import BoundOp

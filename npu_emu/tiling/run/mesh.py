@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from npu_emu._jax import config_value
-from npu_emu.arguments import as_integer
+from npu_emu._base.arguments import as_integer
+from npu_emu._base.jax_internals import config_value
 from npu_emu.errors import NpuEmuError, require
 
 SHARDS = "shards"

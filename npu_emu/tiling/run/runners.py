@@ -9,18 +9,18 @@ import jax
 from jax import Array
 from jax.sharding import Mesh
 
-from npu_emu._jax import eval_context, is_traced
-from npu_emu.graph import Graph, Node
-from npu_emu.graph.region import takes_indices
-from npu_emu.graph.walk import Env, bind_arrays
+from npu_emu._base.jax_internals import eval_context, is_traced
+from npu_emu.compiler.graph import Graph, Node
+from npu_emu.compiler.graph.region import takes_indices
+from npu_emu.compiler.graph.walk import Env, bind_arrays
 from npu_emu.layout import Tensor
-from npu_emu.numerics import Numerics
-from npu_emu.numerics.dtypes import x64_scope
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime.executor import Executor
 from npu_emu.runtime.program import Program
 from npu_emu.runtime.width import at_full_width, uses_x64
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import x64_scope
 from npu_emu.tiling.run.collectives import Shards, collect, distribute, replicate
 from npu_emu.tiling.run.local import Tiled
 from npu_emu.tiling.run.sharded import Placed, place, run_sharded

@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from npu_emu._jax import shard_map
+from npu_emu._base.jax_internals import shard_map
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
-from npu_emu.numerics import Numerics
 from npu_emu.ops.core.operands import Tensors, convert_dtype
 from npu_emu.slicing.axes import lanes_of, length, narrowed, unmerged_shape
+from npu_emu.target.numerics import Numerics
 from npu_emu.tiling.run.collectives import (
     REPLICATED,
     Shards,

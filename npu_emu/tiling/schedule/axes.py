@@ -9,13 +9,13 @@ from itertools import combinations
 from typing import NamedTuple
 
 from npu_emu import slicing
-from npu_emu.chips import UB_BLOCK_BYTES
 from npu_emu.errors import NpuEmuError, blame, nearest_hint, require
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.ops.core.online import OnlineReduction
 from npu_emu.ops.core.operands import Descs
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.axes import lanes_of, unmerged_shape
+from npu_emu.target.chips import UB_BLOCK_BYTES
 from npu_emu.tiling.schedule.bound_op import BoundOp
 
 SUMS = (AxisType.REDUCESUM, AxisType.REDUCEMEAN)

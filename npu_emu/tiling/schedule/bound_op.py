@@ -7,7 +7,6 @@ from jax import lax
 
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
-from npu_emu.numerics import Numerics
 from npu_emu.ops import Op
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.ops.core.mixins import with_kernel_of
@@ -22,6 +21,7 @@ from npu_emu.ops.core.operands import (
 )
 from npu_emu.slicing import Cut
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from npu_emu.arguments import as_integer
-from npu_emu.chips import UB_BLOCK_BYTES
+from npu_emu._base.arguments import as_integer
+from npu_emu._base.frozen import set_fields
 from npu_emu.errors import NpuEmuError, blame
-from npu_emu.frozen import set_fields
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics.dtypes import bit_width
 from npu_emu.ops import Cast, Elementwise
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.axes import length
+from npu_emu.target.chips import UB_BLOCK_BYTES
+from npu_emu.target.numerics.dtypes import bit_width
 from npu_emu.tiling.schedule.axes import Axis
 from npu_emu.tiling.schedule.bound_op import BoundOp
 from npu_emu.tiling.schedule.loops import Level, Loop

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from npu_emu.arguments import as_integer
+from npu_emu._base.arguments import as_integer
 from npu_emu.errors import NpuEmuError, blame, nearest_hint, require
 from npu_emu.layout.blocking import TILE_ROWS, ceil_div
 from npu_emu.ops.cube.conv_base import Convolution

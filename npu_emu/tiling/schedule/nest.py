@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from npu_emu import slicing
 from npu_emu.errors import require
-from npu_emu.numerics.dtypes import widened_dtype
+from npu_emu.target.numerics.dtypes import widened_dtype
 from npu_emu.tiling.schedule.axes import Axis, on_device
 from npu_emu.tiling.schedule.bound_op import BoundOp
 from npu_emu.tiling.schedule.loops import Level, Loop

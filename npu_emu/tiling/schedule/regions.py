@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from npu_emu.graph import Node, Region
+from npu_emu.compiler.graph import Node, Region
 from npu_emu.ops import Op
 from npu_emu.ops.core.cuttable import TileOp
 from npu_emu.slicing import AxisType, Cut

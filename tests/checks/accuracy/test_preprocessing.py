@@ -4,7 +4,7 @@ from PIL import Image
 
 import npu_emu as npu
 from npu_emu.checks.accuracy.preprocessing import PreprocessingCheck
-from npu_emu.files.datasets import Dataset
+from npu_emu.checks.data.datasets import Dataset
 from tests.support.aipp import JPEG, VIDEO, block, conversion, load_with, one_node, per_channel
 
 MEAN, SCALE = (123.675, 116.28, 103.53), (1 / 58.395, 1 / 57.12, 1 / 57.375)

@@ -3,7 +3,7 @@ import pytest
 
 from npu_emu import NpuEmuError
 from npu_emu.checks.generation.decoder import Decoder
-from npu_emu.onnx_io.tensors import Declared
+from npu_emu.frontend.onnx_io.tensors import Declared
 
 INT64, FLOAT32 = np.dtype("i8"), np.dtype("f")
 TOKENS = [Declared(n, INT64, (1, "n")) for n in ("input_ids", "attention_mask", "position_ids")]

@@ -9,7 +9,7 @@ import pytest
 
 import npu_emu as npu
 from npu_emu.layout import TensorDesc
-from tests.compatibility.test_stored_files import VERSION_1
+from tests.compatibility.test_stored_files import STORED
 from tests.support import kernels
 from tests.support.golden import Folder
 
@@ -67,7 +67,9 @@ def test_float64_keeps_its_fixed_tolerance(tmp_path):
 
 
 def test_a_standard_on_data_of_the_first_release_says_what_it_lacks():
-    report = npu.verify_golden(VERSION_1 / "golden", VERSION_1 / "golden", standard="C")
+    report = npu.verify_golden(
+        STORED / "version_1/golden", STORED / "version_1/golden", standard="C"
+    )
     assert report.ok
     assert "no float64 result" in str(report)
 

@@ -5,7 +5,7 @@ import pytest
 from onnx.helper import make_node
 
 import npu_emu as npu
-from npu_emu.numerics.dtypes import BFLOAT16, is_float
+from npu_emu.target.numerics.dtypes import BFLOAT16, is_float
 from tests.support.oracle import assert_close, make_model, normal, run_onnxruntime
 
 NODES = [

@@ -8,10 +8,10 @@ import npu_emu as npu
 from npu_emu import ops
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE
 from npu_emu.ops.core.online import OnlineReduction
 from npu_emu.ops.core.operands import descs_of, used_outputs
 from npu_emu.slicing import AxisType
+from npu_emu.target.numerics import REFERENCE
 from tests.support import attention as oracle
 from tests.support.attention import TRIANGLE, assert_matches, draw, in_layout, qkv, random_mask
 

@@ -10,10 +10,10 @@ import npu_emu as npu
 from npu_emu import ops
 from npu_emu.layout import pack, unpack
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE
 from npu_emu.ops.core.images import Window
 from npu_emu.ops.cube.matmul import GemmV2
 from npu_emu.ops.cube.mmad import img2col, mmad
+from npu_emu.target.numerics import REFERENCE
 from tests.support.oracle import assert_close, normal
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from npu_emu import ops
 from npu_emu.layout import pack, unpack
-from npu_emu.numerics import REFERENCE
+from npu_emu.target.numerics import REFERENCE
 from tests.support.oracle import assert_close
 
 ROWS = np.arange(12, dtype=np.float16).reshape(3, 4)

@@ -7,8 +7,8 @@ import pytest
 from npu_emu import ops
 from npu_emu.layout import unpack
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE
 from npu_emu.ops.detection.onnx_rois import MaxRoiPool, RoiAlign
+from npu_emu.target.numerics import REFERENCE
 from tests.support import detection
 from tests.support.oracle import normal
 

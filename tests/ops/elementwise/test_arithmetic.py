@@ -7,8 +7,8 @@ import pytest
 
 from npu_emu import ops
 from npu_emu.layout import pack
-from npu_emu.numerics.dtypes import BFLOAT16
 from npu_emu.ops.core.broadcasting import common_dtype
+from npu_emu.target.numerics.dtypes import BFLOAT16
 from tests.support.links import assert_backward_is_the_vjp
 from tests.support.oracle import normal
 

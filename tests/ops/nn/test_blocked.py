@@ -8,10 +8,10 @@ import pytest
 from npu_emu import ops
 from npu_emu.layout import pack, unpack
 from npu_emu.layout.tensor import as_tensor
-from npu_emu.numerics import REFERENCE
 from npu_emu.ops.core.operands import as_tuple
 from npu_emu.ops.nn.batch_norm import BNInference
 from npu_emu.ops.nn.pooling import LpPool, MaxPoolWithArgmaxV2
+from npu_emu.target.numerics import REFERENCE
 from tests.support.oracle import assert_close, normal
 
 WINDOW = {"ksize": (1, 1, 3, 2), "strides": (1, 1, 2, 1), "pads": (1, 0, 0, 1), "ceil_mode": True}

@@ -6,8 +6,8 @@ import pytest
 import npu_emu as npu
 from npu_emu import ops
 from npu_emu.layout import unpack
-from npu_emu.numerics import REFERENCE
 from npu_emu.ops.nn.batch_norm import BatchNorm
+from npu_emu.target.numerics import REFERENCE
 from tests.support.oracle import assert_close, normal
 
 KEEPING = [REFERENCE, npu.Numerics(precision="must_keep_origin_dtype")]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from npu_emu import ops
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from tests.support.oracle import normal
 from tests.support.transformer import (
     assert_rounds,

@@ -8,8 +8,8 @@ import npu_emu as npu
 from npu_emu import ops
 from npu_emu.checks.samples import example_operands, sample_operands
 from npu_emu.layout import Tensor
-from npu_emu.numerics import REFERENCE
 from npu_emu.ops.core.operands import descs_of, used_outputs
+from npu_emu.target.numerics import REFERENCE
 from tests.support.oracle import normal
 from tests.support.transformer import complex_slope, sigmoid, wide
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from npu_emu import NpuEmuError, ops
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from tests.support.oracle import normal
 from tests.support.transformer import (
     assert_rounds,

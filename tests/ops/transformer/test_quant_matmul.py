@@ -4,7 +4,7 @@ import pytest
 
 import npu_emu as npu
 from npu_emu import instructions, ops
-from npu_emu.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from tests.support.oracle import normal
 from tests.support.transformer import assert_rounds, bytes_of, rounded, scales_of, ten_bits, wide
 

@@ -7,8 +7,8 @@ import pytest
 
 import npu_emu as npu
 from npu_emu import ops
-from npu_emu.chips import find_chip
 from npu_emu.layout import TensorDesc
+from npu_emu.target.chips import find_chip
 from npu_emu.tiling import Budget, Flat, load_plan, make_plan, sweep
 from tests.tiling.networks import INPUTS, small_network
 

@@ -5,7 +5,7 @@ import pytest
 
 import npu_emu as npu
 from npu_emu.checks.tiling import check_tiling
-from npu_emu.chips import find_chip
+from npu_emu.target.chips import find_chip
 from npu_emu.tiling import load_plan, make_plan
 from tests.support.oracle import assert_close, run_onnxruntime
 from tests.tiling.networks import INPUTS, small_network

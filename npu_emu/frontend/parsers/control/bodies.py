@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu import limits
+from npu_emu._base import limits
+from npu_emu.compiler.graph import Graph, Scan, Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.graph import Graph, Scan, Value
 from npu_emu.layout import TensorDesc
-from npu_emu.onnx_io.tensors import Declared
 from npu_emu.ops import ConcatD, Reshape
 from npu_emu.ops.tensor.movement import StridedSliceD
 

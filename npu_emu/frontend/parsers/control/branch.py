@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from npu_emu.compiler.graph import If, Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.graph import If, Value
 
 
 @parser("If")

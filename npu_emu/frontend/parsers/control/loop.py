@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from npu_emu import limits
+from npu_emu._base import limits
+from npu_emu.compiler.graph import Value, While
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.parsers.control.bodies import LoopBody, check_unrolling, stack_rows
 from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.graph import Value, While
-from npu_emu.onnx_io.tensors import Declared
 from npu_emu.ops import Add
 
 _NO_LIMIT = 2**31 - 1  # It fits an int32, which stands in for int64 under a caller's jit.

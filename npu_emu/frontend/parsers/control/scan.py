@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.control.bodies import (
@@ -17,7 +18,6 @@ from npu_emu.frontend.parsers.control.bodies import (
 from npu_emu.frontend.registry import before, parser, since
 from npu_emu.frontend.schema import Ints
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.graph import Value
 from npu_emu.ops import ConcatD, Transpose
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.tensor.movement import StridedSliceD

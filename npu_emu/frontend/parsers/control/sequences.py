@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.control.bodies import check_unrolling, row_at, stack
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.source import OnnxGraph
-from npu_emu.graph import Value
 from npu_emu.ops import ConcatD
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.core.operands import as_tuple

@@ -5,12 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.int8_layers import Steps, Sums
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
-from npu_emu.numerics.dtypes import FLOAT16, FLOAT32
 from npu_emu.ops.convert.ascend_quant import (
     AscendAntiQuant,
     AscendDequant,
@@ -19,6 +18,7 @@ from npu_emu.ops.convert.ascend_quant import (
     RoundMode,
     fits_fp16,
 )
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 _DTYPES = (FLOAT32, FLOAT16)
 # The fields of a req_scale above its float32, by their lowest bit.

@@ -5,14 +5,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.onnx_io.tensors import onnx_dtype
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics.dtypes import bit_width, is_float
-from npu_emu.onnx_io.tensors import onnx_dtype
 from npu_emu.ops import Cast, Op
 from npu_emu.ops.elementwise.bits import Bitcast, CastToExponent, RoundMode
+from npu_emu.target.numerics.dtypes import bit_width, is_float
 
 
 def converted(node: Emitter, x: Value, dtype: Any) -> Value:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.onnx_io.tensors import onnx_dtype
 from npu_emu.frontend.parsers.convert.casts import clips, converted
 from npu_emu.frontend.parsers.cube.conv import kernel_of
 from npu_emu.frontend.parsers.cube.matmul import product
@@ -11,10 +13,7 @@ from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.parsers.windows import AutoPad, device_attributes, onnx_window
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Ints
-from npu_emu.graph import Value
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics.dtypes import FLOAT32
-from npu_emu.onnx_io.tensors import onnx_dtype
 from npu_emu.ops.convert.quantisation import (
     AscendRequant,
     Dequantize,
@@ -25,6 +24,7 @@ from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.cube.int8 import QuantBatchMatmul, QuantConv2D
 from npu_emu.ops.extras.gguf import DequantizePacked
 from npu_emu.ops.tensor.indexing import GatherV2
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 parser("DynamicQuantizeLinear")(DynamicQuantizeLinear)
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.parsers.windows import AutoPad, device_attributes, onnx_window, split_pad
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Ints
-from npu_emu.graph import Value
 from npu_emu.ops import Conv2D, Conv2DTranspose, Conv3D, Op
 from npu_emu.ops.cube.conv_transpose import Conv3DTranspose
 

@@ -1,10 +1,10 @@
 """Matrix products, and the determinant."""
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.ops import BatchMatMulV2, MatMulV2, Op
 from npu_emu.ops.cube.einsum import Einsum, UnaryEinsum
 from npu_emu.ops.cube.matmul import GemmV2

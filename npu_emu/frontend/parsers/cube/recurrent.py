@@ -5,11 +5,11 @@ from dataclasses import astuple
 from functools import partial
 from typing import Any
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require, unknown
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Floats, Strings
-from npu_emu.graph import Value
 from npu_emu.ops import Op, Transpose
 from npu_emu.ops.cube.recurrent import RNN, CommonGRU, CommonLSTM, Direction
 from npu_emu.ops.elementwise import arithmetic

@@ -2,13 +2,13 @@
 
 import math
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.detection.attributes import require_positive
 from npu_emu.frontend.parsers.windows import device_attributes, onnx_window
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Ints
-from npu_emu.graph import Value
 from npu_emu.ops import DeformableConv2D, MultiScaleDeformableAttn, Op
 from npu_emu.ops.tensor.movement import BroadcastTo, ConcatD, StridedSliceD
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require, warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.ops import BatchMultiClassNonMaxSuppression, Cast, Op
 from npu_emu.ops.detection.nms import NonMaxSuppressionV6
 from npu_emu.ops.tensor.movement import StridedSliceD

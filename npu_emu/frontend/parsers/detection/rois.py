@@ -2,12 +2,12 @@
 
 from typing import Literal
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.detection.attributes import require_positive
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Floats, Ints
-from npu_emu.graph import Value
 from npu_emu.ops import Op, PSROIPoolingV2, ROIAlign, RoiAlignRotatedV2, RoiExtractor, Transpose
 from npu_emu.ops.detection.onnx_rois import MaxRoiPool, RoiAlign
 

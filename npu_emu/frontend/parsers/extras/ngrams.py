@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Floats, Ints
-from npu_emu.graph import Value
 from npu_emu.ops import Mul
 from npu_emu.ops.elementwise.arithmetic import Sign
 from npu_emu.ops.extras.ngrams import NGramCounts

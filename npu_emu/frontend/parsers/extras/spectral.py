@@ -1,9 +1,9 @@
 """DFT and STFT."""
 
+from npu_emu.compiler.graph import Value
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.ops.extras.spectral import DFT, STFT
 
 

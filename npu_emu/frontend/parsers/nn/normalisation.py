@@ -3,14 +3,13 @@
 import math
 from typing import Literal
 
+from npu_emu.compiler.graph import Value
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.onnx_io.tensors import onnx_dtype
 from npu_emu.frontend.parsers.convert.casts import converted
 from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.registry import before, parser
 from npu_emu.frontend.schema import Ints, Statistic
-from npu_emu.graph import Value
-from npu_emu.numerics.dtypes import FLOAT32
-from npu_emu.onnx_io.tensors import onnx_dtype
 from npu_emu.ops import LayerNorm, Op
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.elementwise.arithmetic import Sub
@@ -20,6 +19,7 @@ from npu_emu.ops.nn.group_norm import GroupNorm, InstanceNorm
 from npu_emu.ops.nn.layer_norm import RMSNormalization
 from npu_emu.ops.nn.lrn import LRN
 from npu_emu.ops.tensor.reduction import ReduceMean
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 
 def _stashed(node: Emitter, x: Value, stash_type: int) -> Value:

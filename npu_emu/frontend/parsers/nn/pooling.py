@@ -2,6 +2,7 @@
 
 import math
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.tensor.movement import reshaped
@@ -14,7 +15,6 @@ from npu_emu.frontend.parsers.windows import (
 )
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Ints
-from npu_emu.graph import Value
 from npu_emu.ops import AvgPoolV2, MaxPoolV3, Op, ReduceMax, ReduceMean
 from npu_emu.ops.extras.col2im import Col2im
 from npu_emu.ops.nn.pooling import LpPool, MaxPoolWithArgmaxV2

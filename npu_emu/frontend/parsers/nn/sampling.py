@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import before, parser, since
 from npu_emu.frontend.schema import Floats, Ints
-from npu_emu.graph import Value
 from npu_emu.ops import Op
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.nn.grid_sample import AffineGrid, GridSample, PaddingMode

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from npu_emu import limits
+from npu_emu._base import limits
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.onnx_io.tensors import onnx_dtype
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div
-from npu_emu.numerics.dtypes import is_float
-from npu_emu.onnx_io.tensors import onnx_dtype
+from npu_emu.target.numerics.dtypes import is_float
 
 
 @parser("Range")

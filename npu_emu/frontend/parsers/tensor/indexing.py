@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.tensor.movement import leading, reshaped
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.ops import Cast, Op
 from npu_emu.ops.tensor import indexing, positions, selection
 from npu_emu.ops.tensor.indexing import Reduction

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.registry import before, parser, since
 from npu_emu.frontend.schema import Ints
-from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.ops import Op

@@ -10,20 +10,20 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from npu_emu import limits
+from npu_emu._base import limits
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
+from npu_emu.frontend.onnx_io.tensors import onnx_dtype
 from npu_emu.frontend.parsers.tensor.movement import reshaped
 from npu_emu.frontend.registry import parser
 from npu_emu.frontend.schema import Ints
-from npu_emu.graph import Value
 from npu_emu.layout import TensorDesc
-from npu_emu.numerics.dtypes import is_float
-from npu_emu.onnx_io.tensors import onnx_dtype
 from npu_emu.ops import Add, Cast, Mul
 from npu_emu.ops.elementwise.arithmetic import Less
 from npu_emu.ops.tensor.movement import BroadcastTo
 from npu_emu.ops.tensor.reduction import ArgMaxV2
+from npu_emu.target.numerics.dtypes import is_float
 
 _BELOW_ONE = 1 - 2.0**-11
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from npu_emu.compiler.graph import Value
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.tensor.movement import flatten, reshaped
 from npu_emu.frontend.registry import before, parser, since
 from npu_emu.frontend.schema import Ints
-from npu_emu.graph import Value
 from npu_emu.ops import Op, SoftmaxV2
 from npu_emu.ops.core.lanes import normal_axis
 from npu_emu.ops.nn.softmax import HardMax, LogSoftmaxV2

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from npu_emu.compiler.graph import Value
 from npu_emu.frontend.registry import Function, parser
-from npu_emu.graph import Value
 
 
 def npu_parser(op_type: str) -> Callable[[Function], Function]:

@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 from npu_emu import ops
+from npu_emu.compiler.graph import Value
 from npu_emu.errors import warn
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.parsers.transformer.conventions import npu_parser, present
 from npu_emu.frontend.registry import parser
-from npu_emu.graph import Value
 from npu_emu.ops.transformer.rotary import INTERLEAVE
 
 

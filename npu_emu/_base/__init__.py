@@ -1,0 +1,1 @@
+"""What any program of this kind needs, and that knows nothing of an NPU."""

@@ -1,0 +1,1 @@
+"""The graph of device operators, and the passes that lower it."""

@@ -1,0 +1,92 @@
+"""Puts the layers of a float model into int8, by their records."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from npu_emu.checks.data.records import Record
+from npu_emu.editing.drafting.draft import Draft
+from npu_emu.editing.int8.layers import (
+    WEIGHTED,
+    Layer,
+    StaysFloat,
+    find_layer,
+    is_a,
+    new_node,
+    with_batch_norm,
+    write_layer,
+)
+from npu_emu.errors import NpuEmuError, require
+from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
+
+POOLINGS = ("AveragePool", "GlobalAveragePool")
+
+
+def find_layers(
+    draft: Draft, skip: Collection[str], records: Mapping[str, Record] | None
+) -> tuple[dict[str, Layer], dict[str, str]]:
+    """The layers to quantise, and why each other one stays in float.
+
+    With `records`, those are the layers that they name, which may be poolings too.
+    """
+    layers, in_float = {}, {}
+    for node in draft.nodes():
+        name, record = node.name or "", (records or {}).get(node.name or "")
+        if not (is_a(node, *WEIGHTED) or (record and is_a(node, *POOLINGS))):
+            continue
+        if name in skip or (records and not record):
+            in_float[name] = "it is skipped" if name in skip else "it has no record"
+            continue
+        try:
+            layers[name] = _layer(draft, node, record)
+        except StaysFloat as reason:
+            if record:
+                raise NpuEmuError(
+                    f"{_subject(name, record)} cannot be int8, because {reason}"
+                ) from None
+            in_float[name] = str(reason)
+    for name, record in (records or {}).items():
+        require(
+            name in layers or name in skip,
+            f"{_subject(name, record)} is no convolution, product or average pooling of the model",
+        )
+    return layers, in_float
+
+
+def write_layers(draft: Draft, layers: Mapping[str, Layer], records: Mapping[str, Record]) -> None:
+    for name, record in records.items():
+        layer = layers[name]
+        scale_w = np.array(record.scale_w or ([1] if is_a(layer.node, *POOLINGS) else []), FLOAT32)
+        require(
+            scale_w.size in (1, layer.outputs),
+            f"{_subject(name, record)} has {scale_w.size} of scale_w, but needs 1, or "
+            f"{layer.outputs} for its output channels",
+        )
+        if is_a(layer.node, *POOLINGS):
+            require(scale_w == 1, f"{_subject(name, record)} has no weights, so scale_w must be 1")
+        grid = {"scale": 1 / record.scale_d, "offset": float(record.offset_d)}
+        quant = new_node(draft, f"{name}.quant", "AscendQuant", layer.node.inputs[:1], **grid)
+        draft.graph.insert_before(layer.node, quant)
+        try:
+            write_layer(draft, layer, quant.outputs[0], record.scale_d, scale_w)
+        except StaysFloat as reason:
+            message = f"{_subject(name, record)} cannot be int8, because {reason}; skip it"
+            raise NpuEmuError(f"{message} with --skip (skip=)") from None
+
+
+def _layer(draft: Draft, node: ir.Node, record: Record | None) -> Layer:
+    if node.graph is not draft.graph:
+        raise StaysFloat("it lies in a loop or a branch")
+    if is_a(node, *POOLINGS):
+        typed = (x.dtype for x in (*node.inputs, *draft.graph.inputs) if x and x.dtype)
+        in_fp16 = next(typed, None) == ir.DataType.FLOAT16
+        return Layer((node,), np.ones(1, FLOAT32), None, FLOAT16 if in_fp16 else FLOAT32)
+    layer = find_layer(node)
+    layer = layer if record and record.skip_fusion else with_batch_norm(layer)
+    require(np.isfinite(layer.weights).all(), f"the weights of layer {node.name!r} hold inf or NaN")
+    return layer
+
+
+def _subject(name: str, record: Record) -> str:
+    return f"{record.place}: layer {name!r}" if record.place else f"layer {name!r}"

@@ -1,0 +1,202 @@
+"""One run of `quantise`: choose the scales, rewrite, try the new file, and only then write."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from npu_emu._base.arguments import as_flag, as_integer, as_names, as_path
+from npu_emu._base.storage import PathLike, accessing, guarded, scratch_folder
+from npu_emu.checks.accuracy.preprocessing import PreprocessingCheck
+from npu_emu.checks.data.datasets import Dataset, Sample, Unusable
+from npu_emu.checks.data.images import Preprocess
+from npu_emu.checks.data.records import format_records, read_records
+from npu_emu.editing.drafting.draft import Draft
+from npu_emu.editing.drafting.files import OutputFiles
+from npu_emu.editing.drafting.housekeeping import remove_leftovers, separate_weights_from_inputs
+from npu_emu.editing.drafting.proof import prove
+from npu_emu.editing.int8.layers import WEIGHTED, is_a
+from npu_emu.editing.int8.qdq import QDQ, convert_qdq
+from npu_emu.editing.quantising.calibration import calibrate
+from npu_emu.editing.quantising.deploy import POOLINGS, find_layers, write_layers
+from npu_emu.editing.quantising.report import Quantisation
+from npu_emu.errors import muted, require, require_known
+from npu_emu.frontend.onnx_io.file import ModelLike, path_of, read_proto
+from npu_emu.frontend.onnx_io.text import with_text_names
+from npu_emu.runtime import Model, load
+
+
+def quantise(
+    model: ModelLike,
+    inputs: Any,
+    output: PathLike,
+    *,
+    skip: Iterable[str] = (),
+    record: PathLike | None = None,
+    symmetric: bool = False,
+    batch_num: int | None = None,
+    preprocess: Preprocess | None = None,
+) -> Quantisation:
+    """Write an INT8 deploy model for ATC as AMCT does, and beside it NAME_record.txt.
+
+    A float model is calibrated on `inputs`. A QDQ model keeps its own scales, and the new file is
+    checked against it on `inputs`. The original is never changed.
+
+    Args:
+        model: a path or an `onnx.ModelProto`.
+        inputs: real samples, as for `compare`. None with a `record`; a QDQ model needs none.
+        output: the new ONNX file.
+        skip: the names of the layers to leave in float.
+        record: a record file whose scales and layers to take, in place of a calibration.
+        symmetric: calibrate data with an offset of 0.
+        batch_num: use only so many samples.
+        preprocess: how image files become inputs.
+
+    Returns:
+        A report with `output`, `record_file`, `layers` and `float_layers`.
+
+    Examples:
+        >>> import numpy as np, onnx.parser, npu_emu as npu
+        >>> network = onnx.parser.parse_model('''
+        ...     <ir_version: 8, opset_import: ["": 17]>
+        ...     dense (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}>
+        ...     { [layer] y = MatMul(x, w) }
+        ... ''')
+        >>> report = npu.quantise(network, np.float32([[0, 1], [2, 3]]), "deploy.onnx")
+        >>> [node.op_type for node in onnx.load(report.output).graph.node]
+        ['AscendQuant', 'MatMul', 'AscendDequant']
+    """
+
+    def open_dataset(loaded: Model) -> Dataset:
+        return Dataset(loaded.compiler.accepted_inputs, inputs, preprocess)
+
+    require(inputs is not None or preprocess is None, "preprocess is for the images in inputs")
+    return QuantiseJob(
+        model,
+        as_path("output", output),
+        partial(load, precision="reference"),
+        None if inputs is None else open_dataset,
+        as_names("skip", skip),
+        None if record is None else as_path("record", record),
+        as_flag("symmetric", symmetric),
+        batch_num,
+    ).run()
+
+
+@dataclass(frozen=True)
+class QuantiseJob:
+    """The arguments of `quantise`."""
+
+    model: ModelLike
+    output: Path
+    load: Callable[[ModelLike], Model]
+    open_dataset: Callable[[Model], Dataset] | None
+    skip: Sequence[str]
+    record: Path | None
+    symmetric: bool
+    batch_num: int | None
+
+    @property
+    def record_file(self) -> Path:
+        return self.output.parent / f"{self.output.stem}_record.txt"
+
+    @property
+    def _writes_record(self) -> bool:
+        """Not where that is the very file that gives the scales."""
+        with accessing("write", self.record_file):
+            return not (
+                self.record and self.record_file.exists() and self.record.samefile(self.record_file)
+            )
+
+    @guarded()
+    def run(self) -> Quantisation:
+        if self.batch_num is not None:
+            as_integer("batch_num", self.batch_num, 1)
+            require(self.open_dataset, "batch_num counts samples; give --input (inputs)")
+        require(
+            not (self.record and (self.open_dataset or self.symmetric)),
+            "a record takes the place of a calibration; leave out --input (inputs) and symmetric",
+        )
+        original, draft = self.load(self.model), self._draft()
+        is_qdq = any(is_a(node, *QDQ) for node in draft.nodes())
+        require(
+            not (is_qdq and (self.record or self.symmetric)),
+            "a QDQ model has its own scales, and takes no record and no symmetric",
+        )
+        with ExitStack() as stack:
+            scratch = stack.enter_context(scratch_folder())
+            dataset = self.open_dataset(original) if self.open_dataset else None
+            samples = stack.enter_context(dataset.repeatable()) if dataset else None
+            if dataset and samples is not None:
+                _require_right_aipp(original, dataset, islice(samples, self.batch_num))
+            report = self._convert(draft) if is_qdq else self._quantise(draft, original, samples)
+            trial = OutputFiles(self.output).write_trial(draft, scratch)
+            with muted():
+                deployed = self.load(trial)
+            if is_qdq and samples is not None:
+                proof = prove(original, deployed, islice(samples, self.batch_num))
+                require(proof.ok, f"the deploy model differs from the QDQ model: {proof.fault}")
+                note = f"It agrees with the QDQ model on {proof.samples:,} sample(s)."
+                report = replace(report, samples=proof.samples, notes=[note])
+            record = {self.record_file: format_records(report.layers)}
+            OutputFiles(self.output).publish(trial, record if self._writes_record else {})
+        return report
+
+    def _draft(self) -> Draft:
+        draft = Draft(with_text_names(read_proto(self.model)), path_of(self.model))
+        OutputFiles(self.output).reserve(draft, *[self.record_file] * self._writes_record)
+        nodes = draft.nodes()
+        require(
+            not any(node.op_type == "AscendQuant" for node in nodes),
+            "the model is already a deploy model; give the float model that it was made of",
+        )
+        layers = [node.name or "" for node in nodes if is_a(node, *WEIGHTED, *POOLINGS)]
+        require_known("layer to skip", self.skip, layers)
+        separate_weights_from_inputs(draft)
+        return draft
+
+    def _convert(self, draft: Draft) -> Quantisation:
+        records, in_float = convert_qdq(draft, self.skip)
+        for node in draft.nodes():
+            require(
+                not is_a(node, *QDQ),
+                f"node {node.name!r} ({node.op_type}) has no counterpart in a deploy model, whose "
+                "data is 8 bits with one constant scale, and is uint8 only inside a pair",
+            )
+        note = "It has the scales of the QDQ model. No inputs were given to check it on."
+        return Quantisation(self.output, self.record_file, records, in_float, 0, [note])
+
+    def _quantise(
+        self, draft: Draft, original: Model, samples: Iterable[Sample | Unusable] | None
+    ) -> Quantisation:
+        given = read_records(self.record) if self.record else None
+        layers, in_float = find_layers(draft, self.skip, given)
+        if given:
+            records, count = {name: given[name] for name in layers}, 0
+            notes = [f"It has the scales of {self.record}."]
+        else:
+            require(samples is not None, "calibration needs real samples; give --input (inputs)")
+            records, count = calibrate(
+                original, layers, samples or (), self.batch_num, self.symmetric
+            )
+            in_float |= {name: "no data reaches it" for name in layers if name not in records}
+            notes = [f"It was calibrated on {count:,} sample(s)."]
+        causes = (f"; {name!r} stays in float because {why}" for name, why in in_float.items())
+        require(records, f"the model has no layer to quantise{next(causes, '')}")
+        write_layers(draft, layers, records)
+        remove_leftovers(draft)
+        return Quantisation(self.output, self.record_file, records, in_float, count, notes)
+
+
+def _require_right_aipp(
+    model: Model, dataset: Dataset, samples: Iterable[Sample | Unusable]
+) -> None:
+    """Beside AIPP, a stated preprocessing is what the file must match, as for `compare`."""
+    check = PreprocessingCheck(model.compiler.inputs, dataset.preprocess)
+    for sample in samples if check.is_asked else ():
+        if isinstance(sample, Sample):
+            check.add(sample.feeds)
+    require(not check.doubts(), "; ".join(check.doubts()))

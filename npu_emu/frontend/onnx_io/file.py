@@ -1,0 +1,103 @@
+"""An ONNX model as the user gave it, kept so that an excerpt or a patched copy can be written."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+from npu_emu._base.arguments import as_path
+from npu_emu.errors import NpuEmuError, require
+from npu_emu.frontend.onnx_io.side_files import protect_model
+from npu_emu.target.numerics.dtypes import bit_width
+
+ModelLike = str | os.PathLike[str] | onnx.ModelProto
+Proto = TypeVar("Proto", bound=Message)
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxFile:
+    """The unmodified model. It shares the bytes of its weights with the arrays that run.
+
+    Attributes:
+        path: where it was read from, beside which its external data lies; None for a proto.
+    """
+
+    path: Path | None
+    _skeleton: onnx.ModelProto = field(repr=False)
+    _raw_data: Mapping[str, np.ndarray] = field(repr=False)
+
+    @classmethod
+    def keep(
+        cls, proto: onnx.ModelProto, path: Path | None, arrays: Mapping[str, np.ndarray]
+    ) -> "OnnxFile":
+        """A copy of `proto`. `arrays` has the contents of any of its initializers, by name."""
+        skeleton, shared = _without(proto, "graph"), {}
+        skeleton.graph.CopyFrom(_without(proto.graph, "initializer"))
+        for tensor in proto.graph.initializer:
+            array = arrays.get(tensor.name)
+            is_raw = tensor.HasField("raw_data") or tensor.external_data
+            if array is not None and is_raw and bit_width(array.dtype) >= 8:
+                shared[tensor.name] = array
+                tensor = _without(tensor, "raw_data")
+            skeleton.graph.initializer.append(tensor)
+        return cls(path, skeleton, shared)
+
+    def to_proto(self, most_elements: float = math.inf) -> onnx.ModelProto:
+        """A new proto, equal to the one that was read, but with the weights of side files in it.
+
+        Initializers of more than `most_elements` may come without their contents.
+        """
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self._skeleton)
+        for tensor in proto.graph.initializer:
+            if tensor.name in self._raw_data and math.prod(tensor.dims) <= most_elements:
+                tensor.raw_data = self._raw_data[tensor.name].tobytes()
+                if tensor.external_data:
+                    tensor.ClearField("external_data")
+                    tensor.ClearField("data_location")
+        return proto
+
+
+def _without(message: Proto, name: str) -> Proto:
+    """A copy that lacks one field. Clearing the field of a copy would not free its memory."""
+    kept: dict[str, Any] = {
+        descriptor.name: getattr(message, descriptor.name)
+        for descriptor in message.DESCRIPTOR.fields
+        if descriptor.name != name and (descriptor.is_repeated or message.HasField(descriptor.name))
+    }
+    return type(message)(**kept)
+
+
+def path_of(model: ModelLike) -> Path | None:
+    return None if isinstance(model, onnx.ModelProto) else Path(model).absolute()
+
+
+def read_proto(model: ModelLike) -> onnx.ModelProto:
+    if isinstance(model, onnx.ModelProto):
+        require(model.HasField("graph"), "the ModelProto holds no graph")
+        return model
+    require(
+        isinstance(model, str | os.PathLike),
+        f"a model is a path or an onnx.ModelProto, not a {type(model).__name__}",
+    )
+    try:
+        proto = onnx.load(as_path("model", model), format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise NpuEmuError(f"cannot read the model {model}: {error.strerror}") from None
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if not proto.HasField("graph"):
+        with Path(model).open("rb") as file:
+            is_pointer = file.read(24).startswith(b"version https://git-lfs")
+        cause = "it is a Git LFS pointer; run `git lfs pull`"
+        if not is_pointer:
+            cause = "it is truncated or in another format; export or download it again"
+        raise NpuEmuError(f"{model} is not an ONNX model: {cause}")
+    protect_model(proto, Path(model))
+    return proto

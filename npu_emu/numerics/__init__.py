@@ -1,7 +1,0 @@
-"""How a chip rounds, overflows and chooses dtypes."""
-
-from npu_emu.numerics.mixlist import MixList
-from npu_emu.numerics.modes import Precision
-from npu_emu.numerics.settings import REFERENCE, Numerics
-
-__all__ = ["REFERENCE", "MixList", "Numerics", "Precision"]

@@ -1,6 +1,0 @@
-"""`Graph -> Graph` passes, which take a parsed graph to the device's dtypes and formats."""
-
-from npu_emu.passes.pipeline import Lowering
-from npu_emu.passes.target import Target
-
-__all__ = ["Lowering", "Target"]

@@ -1,5 +1,0 @@
-"""Makes a deploy model as AMCT does: by calibration, from a record file, or from a QDQ model."""
-
-from npu_emu.quantising.job import quantise
-
-__all__ = ["quantise"]

@@ -1,0 +1,1 @@
+"""What a model is converted for: the chips, their arithmetic, and what we know of ATC."""

@@ -1,0 +1,163 @@
+"""Lowers a model or an operator for its shapes, and times the kernels that result."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import jax
+
+from npu_emu._base.arguments import as_flag
+from npu_emu.compiler.graph import Graph, If, Node, Scan, While
+from npu_emu.compiler.graph.analysis import nested
+from npu_emu.compiler.passes.fusion import group_kernels
+from npu_emu.errors import require
+from npu_emu.frontend.precheck import find_all
+from npu_emu.frontend.precheck.skeleton import MOST_HELD
+from npu_emu.ops import Op, TransData
+from npu_emu.ops.core.operands import Signature
+from npu_emu.ops.cube.matmul import MatrixProduct
+from npu_emu.runtime import Model
+from npu_emu.target.chips import Chip
+from npu_emu.target.numerics import Numerics
+from npu_emu.tiling.estimating.report import Estimate, Row
+from npu_emu.tiling.plan.subject import as_shapes, bind
+from npu_emu.tiling.timing.kernels import kernel_time, members_of, traffic_of
+from npu_emu.tiling.timing.library import bytes_moved, library_time, operations
+from npu_emu.tiling.timing.result import NO_TIME, Time
+
+_AI_CPU, _CONVERSION = "AI CPU", "conversion"
+
+
+def estimate(
+    model_or_op: Model | Op,
+    inputs: Any = None,
+    *,
+    numerics: Numerics | None = None,
+    warm: bool = False,
+) -> Estimate:
+    """Estimate the time that a device takes, by formulas on shapes.
+
+    A model has a row for each node that `model.lower` shows, on the chip that it was loaded for.
+    Nothing runs, unless a size depends on data: then it needs arrays, and runs up to there.
+
+    Args:
+        model_or_op: a model from `load`, or an operator.
+        inputs: as for a call. `TensorDesc`s or `jax.ShapeDtypeStruct`s are enough, and a model
+            whose file fixes its shapes needs none.
+        numerics: the chip and precision mode, for an operator.
+        warm: whether an operator's inputs are already in L2, as in a loop that times it.
+
+    Returns:
+        A report with `microseconds`, its median `error`, and `rows`, the slowest first.
+
+    Examples:
+        >>> import npu_emu as npu
+        >>> a = npu.layout.TensorDesc((4096, 4096), "float16")
+        >>> found = npu.estimate(npu.ops.MatMulV2(), [a, a], numerics=npu.Numerics("Ascend910B2"))
+        >>> found.rows[0].bound_by, round(found.microseconds, -2)
+        ('cube', 500.0)
+    """
+    warm = as_flag("warm", warm)
+    if isinstance(model_or_op, Model):
+        require(not warm, "warm= is for an operator; a model's weights come from memory")
+        return _of_model(model_or_op, inputs, numerics)
+    subject = bind(model_or_op, inputs, numerics)
+    chip, [main] = subject.numerics.chip, subject.nodes
+    nodes = subject.graph.nodes
+    if isinstance(main.op, MatrixProduct):  # Its kernel reads and writes ND too.
+        nodes = tuple(node for node in nodes if not isinstance(node.op, TransData))
+
+    def timed(node: Node) -> tuple[Row, Time]:
+        assert isinstance(node.op, Op)
+        signature = Signature(node.inputs, node.outputs)
+        time = library_time(node.op, signature, chip, warm or _follows(node, nodes))
+        moved = sum(bytes_moved(node.op, signature))
+        return _row(node, time, _CONVERSION if node.inserted else "", moved), time
+
+    found = {node.name: timed(node) for node in nodes}
+    return Estimate(chip, found[main.name][1].family, _slowest_first(r for r, _ in found.values()))
+
+
+def _follows(node: Node, nodes: Collection[Node]) -> bool:
+    """Whether all that it reads was just written, and so may still be in L2."""
+    written = {value.name for earlier in nodes for value in earlier.results}
+    return all(value.name in written for value in node.reads)
+
+
+def _of_model(model: Model, inputs: Any, numerics: Numerics | None) -> Estimate:
+    target = model.compiler.options.target
+    feeds = model.compiler.feeds(_declared_inputs(model) if inputs is None else as_shapes(inputs))
+    graph, chip = group_kernels(bind(model, feeds, numerics).graph, target), model.numerics.chip
+    on_ai_cpu = _on_ai_cpu(model, feeds, graph)
+    rows = _slowest_first(row for row, _ in _timed_kernels(graph, chip, on_ai_cpu))
+    notes = []
+    if slow := sum(row.mark == _AI_CPU for row in rows):
+        notes.append(
+            f"{slow} of its kernels may run on the AI CPU, of which we have no times. They "
+            "are counted as if on the AI Core, so the real time may be far longer."
+        )
+    if any(isinstance(node.op, While) for node in nested(graph.nodes)):
+        notes.append("A loop whose trips depend on data is counted once.")
+    if target.numerics.is_reference:
+        notes.append("No device runs at `reference`; load the model with the mode given to ATC.")
+    return Estimate(chip, "model", rows, tuple(notes))
+
+
+def _declared_inputs(model: Model) -> dict[str, jax.ShapeDtypeStruct]:
+    for entry in model.compiler.inputs:
+        is_fixed = entry.shape is not None and all(isinstance(n, int) for n in entry.shape)
+        require(
+            is_fixed and entry.dtype,
+            f"the file leaves the shape of {entry.name!r} open ({entry}); give inputs",
+        )
+    return {e.name: jax.ShapeDtypeStruct(e.shape, e.dtype) for e in model.compiler.inputs}
+
+
+def _on_ai_cpu(model: Model, feeds: Mapping[str, Any], graph: Graph) -> set[str]:
+    """The lowered nodes that stem from those which `check_conversion` puts on the AI CPU."""
+    proto = model.compiler.source.file.to_proto(most_elements=MOST_HELD)
+    declared = {value.name: value.type.tensor_type.shape.dim for value in proto.graph.input}
+    shapes = {n: x.shape for n, x in feeds.items() if len(declared.get(n, ())) == len(x.shape)}
+    found = {f.node for f in find_all(proto, model.numerics.chip, shapes) if f.cause == "ai_cpu"}
+    return {n.name for n in graph.nodes if not (n.inserted or found.isdisjoint(n.origins))}
+
+
+def _timed_kernels(
+    graph: Graph, chip: Chip, on_ai_cpu: Collection[str] = ()
+) -> Iterator[tuple[Row, Time]]:
+    for kernel in graph.nodes:
+        if isinstance(kernel.op, Op):
+            time, mark = kernel_time(kernel, chip), _CONVERSION * kernel.inserted
+        else:
+            time, mark = _control_flow_time(kernel, chip), "control flow"
+        mark = _AI_CPU if kernel.name in on_ai_cpu else mark
+        yield _row(kernel, time, mark, sum(traffic_of(kernel))), time
+
+
+def _control_flow_time(node: Node, chip: Chip) -> Time:
+    """The slower branch, or all trips of a loop whose length is known."""
+    bodies = [
+        reduce(Time.then, (time for _, time in _timed_kernels(body, chip)), NO_TIME)
+        for body in node.subgraphs
+    ]
+    if isinstance(node.op, If):
+        return max(bodies, key=lambda time: time.microseconds)
+    return bodies[0].times(node.op.length if isinstance(node.op, Scan) else 1)
+
+
+def _row(kernel: Node, time: Time, mark: str, moved: float) -> Row:
+    return Row(
+        name=kernel.name,
+        op_type=kernel.op_type,
+        origins=kernel.origins,
+        microseconds=time.microseconds,
+        units=time.shares,
+        bound_by=time.bound_by,
+        mark=mark,
+        operations=sum(operations(*member) for member in members_of(kernel)),
+        bytes_moved=moved,
+    )
+
+
+def _slowest_first(rows: Iterable[Row]) -> tuple[Row, ...]:
+    return tuple(sorted(rows, key=lambda row: -row.microseconds))
