@@ -16,11 +16,10 @@ if TYPE_CHECKING:
     from npu_emu.checks.golden import verify_golden, write_golden
     from npu_emu.checks.gradients import check_gradients
     from npu_emu.checks.tiling import check_tiling
-    from npu_emu.editing.adapting import adapt
+    from npu_emu.editing.adapting import adapt, check_conversion
     from npu_emu.editing.quantising import quantise
     from npu_emu.errors import NpuEmuError, NpuEmuWarning
     from npu_emu.frontend import parser
-    from npu_emu.frontend.precheck import check_conversion
     from npu_emu.runtime import Model, load
     from npu_emu.target.chips import Chip
     from npu_emu.target.numerics import Numerics
@@ -35,7 +34,7 @@ _HOMES = {
     "Numerics": "target.numerics",
     "Preprocess": "checks.data.images",
     "adapt": "editing.adapting",
-    "check_conversion": "frontend.precheck",
+    "check_conversion": "editing.adapting",
     "check_gradients": "checks.gradients",
     "check_tiling": "checks.tiling",
     "compare": "checks.accuracy",

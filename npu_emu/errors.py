@@ -13,7 +13,13 @@ class NpuEmuError(Exception):
     """This error reports bad input. Its message names the cause and, if there is one, the cure."""
 
 
-class NoKernel(NpuEmuError):
+class AtcRefusal(NpuEmuError):
+    """ATC would refuse this too, so `check_conversion` reports it as a finding."""
+
+    node = ""
+
+
+class NoKernel(AtcRefusal):
     """A chip cannot run an operator in the dtype that is asked for."""
 
 
@@ -40,6 +46,11 @@ def muted() -> Iterator[None]:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise NpuEmuError(message)
+
+
+def atc_requires(condition: object, message: str) -> None:
+    if not condition:
+        raise AtcRefusal(message)
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> NpuEmuError:

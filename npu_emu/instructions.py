@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike, DTypeLike
 
 from npu_emu._base.arguments import as_flag, wrong_argument
 from npu_emu._base.jax_internals import eval_context, is_traced, tuned_jit
@@ -36,7 +37,7 @@ _VECTOR_FLOATS = FLOAT16, FLOAT32
 _CAST_FLOATS = FLOAT16, BFLOAT16, FLOAT32, FLOAT64
 
 
-def reduce_sum(x: Any, order: SumOrder = "tree", *, saturate: bool = False) -> Array:
+def reduce_sum(x: ArrayLike, order: SumOrder = "tree", *, saturate: bool = False) -> Array:
     """Sum the last axis of fp16 or float32 values, with each partial sum rounded to their dtype.
 
     A tree adds neighbours: (x0 + x1) + (x2 + x3), and so on. One repeat is 256 bytes.
@@ -64,7 +65,7 @@ def reduce_sum(x: Any, order: SumOrder = "tree", *, saturate: bool = False) -> A
     return _reduce_sum(x, order, as_flag("saturate", saturate))
 
 
-def reciprocal(x: Any, *, saturate: bool = False) -> Array:
+def reciprocal(x: ArrayLike, *, saturate: bool = False) -> Array:
     """Estimate 1 / x for each fp16 or float32 value, to 9 significant bits, from a table.
 
     The result is up to 2.9e-3 off. `saturate` is as for `reduce_sum`.
@@ -78,7 +79,7 @@ def reciprocal(x: Any, *, saturate: bool = False) -> Array:
     return _estimate(_array("x", x, _VECTOR_FLOATS), False, as_flag("saturate", saturate))
 
 
-def rsqrt(x: Any, *, saturate: bool = False) -> Array:
+def rsqrt(x: ArrayLike, *, saturate: bool = False) -> Array:
     """Estimate 1 / sqrt(x) for each fp16 or float32 value, to 9 significant bits, from a table.
 
     The result is up to 3.3e-3 off. `saturate` is as for `reduce_sum`.
@@ -92,7 +93,7 @@ def rsqrt(x: Any, *, saturate: bool = False) -> Array:
     return _estimate(_array("x", x, _VECTOR_FLOATS), True, as_flag("saturate", saturate))
 
 
-def cast(x: Any, dtype: Any, mode: str = "rint", *, saturate: bool = False) -> Array:
+def cast(x: ArrayLike, dtype: DTypeLike, mode: str = "rint", *, saturate: bool = False) -> Array:
     """Convert floats to a float or integer `dtype`. Integers are clamped, and NaN gives 0 there.
 
     Args:
@@ -118,7 +119,9 @@ def cast(x: Any, dtype: Any, mode: str = "rint", *, saturate: bool = False) -> A
         return _cast(x, dtype, "rint" if name == "none" else name, as_flag("saturate", saturate))
 
 
-def pack_scale(scale: Any, offset: Any = None, *, round_mode: int = 0) -> np.ndarray:
+def pack_scale(
+    scale: ArrayLike, offset: ArrayLike | None = None, *, round_mode: int = 0
+) -> np.ndarray:
     """Pack float32 scales and offsets into the uint64 words of FixPipe, as TransQuantParamV2 does.
 
     A scale keeps 10 bits of its mantissa: truncated, or rounded if `round_mode` is 1. An offset is
@@ -135,7 +138,7 @@ def pack_scale(scale: Any, offset: Any = None, *, round_mode: int = 0) -> np.nda
     if round_mode not in (0, 1):
         raise wrong_argument("round_mode", "0 or 1", round_mode)
     scale = _array("scale", scale, [FLOAT32])
-    offset = np.float32(0) if offset is None else _array("offset", offset, [FLOAT32])
+    offset = _array("offset", np.float32(0) if offset is None else offset, [FLOAT32])
     require(
         scale.shape == offset.shape or 1 in (scale.size, offset.size),
         f"scale {scale.shape} and offset {offset.shape} must have one shape, or one value",

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 from npu_emu._base.storage import expand_home
 from npu_emu.errors import require, warn
-from npu_emu.target.atc import shape_flags
-from npu_emu.target.atc.flags import IGNORED_FLAGS, UNMODELLED_FLAGS
+from npu_emu.target.atc.flags import ALL_FLAGS, IGNORED_FLAGS, UNMODELLED_FLAGS
 
 # What a Chinese keyboard or a word processor puts in place of a flag's punctuation.
 _LOOKALIKES = re.compile(
@@ -22,6 +21,9 @@ def normalise_arguments(arguments: Iterable[str]) -> list[str]:
     while pending:
         token = pending.pop()
         flag, equals, value = token.partition("=")
+        flag = (
+            f"-{flag}" if flag[:1] == "-" and flag[1:] in ALL_FLAGS else flag
+        )  # ATC takes one dash.
         name = flag[2:].replace("-", "_")
         if len(kept) == 1 and re.fullmatch(r"(.*/)?atc(\.bin)?", token):
             continue
@@ -35,6 +37,7 @@ def normalise_arguments(arguments: Iterable[str]) -> list[str]:
             if not equals and pending and not pending[-1].startswith("--"):
                 value = pending.pop()
             _leave_out(name, value)
+            kept += [f"--ignored={name}={value}"] * (kept[:1] == ["check"])
     return kept
 
 
@@ -58,12 +61,6 @@ def punctuation_hint(arguments: Iterable[str]) -> str | None:
             character = f"{found[0]!r} ({unicodedata.name(found[0]).lower()})"
             return f"{token!r} holds {character}; flags take ASCII punctuation"
     return None
-
-
-def parse_input_shape(text: str) -> dict[str, list[int | None]]:
-    """Read text such as "a:1,3,8;b:-1,77;scalar:". A -1 or a range such as 1~10 stays free."""
-    shapes = shape_flags.parse_input_shape(text).items()
-    return {name: [d if isinstance(d, int) else None for d in shape] for name, shape in shapes}
 
 
 def parse_shape(flag: str, text: str) -> list[int]:

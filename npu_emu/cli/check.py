@@ -1,10 +1,10 @@
 """npu-emu check"""
 
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
-from npu_emu.cli.atc import ignore_output, parse_input_shape
+from cyclopts import Parameter
+
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
 from npu_emu.errors import require
 
@@ -13,6 +13,7 @@ def check(
     model: Path,
     *,
     output: str | None = None,
+    ignored: Annotated[list[str] | None, Parameter(show=False)] = None,
     chip: ChipFlags = ChipFlags(),
     flags: ModelFlags = ModelFlags(),
     common: Common = Common(),
@@ -23,20 +24,13 @@ def check(
 
     Args:
         model: The ONNX file. It need not be one that the emulator can run.
-        output: Has no effect; it is here so that an ATC command can be pasted.
+        output: ATC's output, of which only the spelling is checked.
     """
-    from npu_emu.frontend.precheck import check_conversion
-    from npu_emu.frontend.reading import UnsupportedNodes
+    from npu_emu.editing.adapting.checking import check_with
 
     require(not flags.input, "check reads no inputs; leave out --input")
-    flags.require_atc_takes_output_type()
     common.start()
-    ignore_output(output)
-    shapes = parse_input_shape(flags.input_shape or "")
-    shapes |= parse_input_shape(flags.input_shape_range or "")
-    report = check_conversion(model, chip.soc_version, input_shapes=shapes)
-    plain = ChipFlags(soc_version=chip.soc_version), ModelFlags()
-    if report.ok and (chip, replace(flags, input_shape=None)) != plain:
-        with suppress(UnsupportedNodes):  # Loading checks the other flags, and their files.
-            flags.load(model, chip)
-    return common.finish(report)
+    typed = dict(entry.split("=", 1) for entry in ignored or ()) | (
+        {"output": output} if output else {}
+    )
+    return common.finish(check_with(model, chip.soc_version, lambda: chip.options(flags, **typed)))

@@ -1,24 +1,25 @@
 """The flags that several commands share, and what they stand for."""
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
 from npu_emu._base.reporting.reports import Report, print_blocks
-from npu_emu._base.storage import expand_home, read_json, read_text, reserve, write_json
+from npu_emu._base.storage import expand_home, reserve, write_json
 from npu_emu.cli import compile_cache
 from npu_emu.cli.fusion_flags import FusionFlags
 from npu_emu.cli.plugins import run_plugin
-from npu_emu.errors import NpuEmuError, blame, require, warn
-from npu_emu.target.atc.flags import OUTPUT_TYPES, split_entries
+from npu_emu.errors import require, warn
+from npu_emu.target.atc.flags import ALL_FLAGS
+from npu_emu.target.atc.keywords import FUSION_FLAGS
 from npu_emu.target.chips import DEFAULT_SOC
 
 if TYPE_CHECKING:
+    from npu_emu.frontend.options import Options
     from npu_emu.runtime import Model
-    from npu_emu.target.numerics import Numerics
 
 _CHIP, _MODEL, _GENERAL = map(Group.create_ordered, ("Chip", "Model", "General"))
 
@@ -67,40 +68,31 @@ class ChipFlags:
     allow_hf32: Literal["true", "false"] | None = None
     "ATC's name for --hf32 both or off."
 
-    def numerics(self, default: str = "force_fp16") -> "Numerics":
-        from npu_emu.target.numerics import Numerics
+    def options(
+        self, model_flags: "ModelFlags", default: str = "force_fp16", **typed: str
+    ) -> "Options":
+        """`default` is the precision mode, and `typed` has further flags of ATC's."""
+        from npu_emu.frontend.options import Options
 
-        return Numerics(**self.load_options(default))
-
-    def load_options(self, default: str = "force_fp16") -> dict[str, Any]:
-        from npu_emu.target.numerics import MixList
-        from npu_emu.target.numerics.modes import find_precision
-
-        require(
-            not (self.precision_mode and self.precision_mode_v2),
-            "--precision_mode and --precision_mode_v2 exclude each other; give one",
-        )
+        given = asdict(self) | asdict(model_flags)
+        given |= given.pop("fusion_flags")
         require(
             not (self.allow_hf32 and self.hf32),
             "--hf32 and --allow_hf32 exclude each other; give one",
         )
-        hf32 = {"true": "both", "false": "off", None: self.hf32 or "conv"}[self.allow_hf32]
-        mixlist = read_json(self.modify_mixlist) if self.modify_mixlist else {}
-        with blame(str(self.modify_mixlist)):
-            MixList.from_mapping(mixlist)
-        precision = self.precision_mode or self.precision_mode_v2 or default
         require(
-            not self.modify_mixlist or "mix" in find_precision(precision),
-            f"--modify_mixlist needs a mixed precision mode, not {precision}",
+            given["fusion"] is not False or not any(given[flag] for flag in FUSION_FLAGS),
+            "--fusion=false leaves no pass to switch",
         )
-        return {
-            "soc": self.soc_version,
-            "precision": precision,
-            "saturate": self.saturate or None,
-            "hf32_conv": hf32 in ("conv", "both"),
-            "hf32_matmul": hf32 in ("matmul", "both"),
-            "mixlist": mixlist,
-        }
+        return Options.from_flags(
+            {flag: str(x) for flag, x in given.items() if flag in ALL_FLAGS and x not in (None, "")}
+            | typed,
+            precision=default,
+            saturate=self.saturate or None,
+            hf32_conv=self.hf32 in (None, "conv", "both"),
+            hf32_matmul=self.hf32 in ("matmul", "both"),
+            **{key: given[key] for key in ("strict", "seed", "rotated_roi_format", "fusion")},
+        )
 
 
 @Parameter(name="*", group=_MODEL)
@@ -112,7 +104,7 @@ class ModelFlags:
     'The shapes of inputs, as in "a:1,3,224,224;b:-1,1~77". A -1 is a gear, or else any size.'
     input_shape_range: Annotated[str | None, Parameter(show=False)] = None
     input_format: str | None = None
-    "NCHW, NHWC or ND. It tells --dynamic_image_size where H and W are, and moves no data."
+    "NCHW, NCDHW or ND. It tells --dynamic_image_size where H and W are, and moves no data."
     dynamic_batch_size: str | None = None
     'The gears of a -1 on axis 0, as in "1,2,4".'
     dynamic_image_size: str | None = None
@@ -143,45 +135,17 @@ class ModelFlags:
 
     def load(self, path: Path, chip: ChipFlags, default: str = "force_fp16") -> "Model":
         from npu_emu.checks.data.datasets import protect_samples
-        from npu_emu.runtime import load
+        from npu_emu.runtime.loading import load_with
+        from npu_emu.target.atc.command_rules import spelling_breaches
 
         for entry in self.input:  # A report may be written although the model does not load.
             for text in filter(None, {entry, entry.partition("=")[2]}):
                 protect_samples(Path(expand_home(text)))
-        lines = read_text(self.keep_dtype).splitlines() if self.keep_dtype else []
-        try:
-            self.require_atc_takes_output_type()
-        except NpuEmuError as error:
-            warn(str(error))
-        shapes = filter(None, (self.input_shape, self.input_shape_range))
-        return load(
-            path,
-            keep_dtype=[line.strip() for line in lines if line.strip()],
-            strict=self.strict,
-            outputs=split_entries(self.out_nodes) if self.out_nodes else None,
-            output_dtype=_output_dtype(self.output_type) if self.output_type else None,
-            weight_clip=bool(self.is_weight_clip),
-            rotated_roi_format=self.rotated_roi_format,
-            aipp=self.insert_op_conf,
-            customize_dtypes=self.customize_dtypes,
-            input_fp16_nodes=split_entries(self.input_fp16_nodes or ""),
-            input_shape=";".join(entry for text in shapes for entry in split_entries(text)),
-            input_format=self.input_format,
-            dynamic_batch_size=self.dynamic_batch_size,
-            dynamic_image_size=self.dynamic_image_size,
-            dynamic_dims=self.dynamic_dims,
-            seed=self.seed,
-            fusion=self.fusion_flags.switches(),
-            implementation_modes=self.fusion_flags.implementation_modes(),
-            **chip.load_options(default),
-        )
-
-    def require_atc_takes_output_type(self) -> None:
-        for name, _, dtype in (e.rpartition(":") for e in split_entries(self.output_type or "")):
-            with blame("ATC would refuse --output_type"):
-                require(dtype in OUTPUT_TYPES, f"{dtype} is none of {', '.join(OUTPUT_TYPES)}")
-                is_listed = not name or name in split_entries(self.out_nodes or "")
-                require(is_listed, f"{name} is not in --out_nodes")
+        options = chip.options(self, default)
+        typed = {flag: text for flag, text in options.typed.items() if text != "reference"}
+        for breach in spelling_breaches(typed, options.chip):
+            warn(f"{breach.message}; {breach.cure}")
+        return load_with(path, options)
 
     def draws(self, model: "Model") -> bool:
         """Whether the inputs are made up."""
@@ -190,13 +154,14 @@ class ModelFlags:
     def samples(self, model: "Model", shapes_suffice: bool = False) -> list[dict[str, Any]]:
         """Where shapes suffice, nothing is drawn, and a ShapeDtypeStruct stands for each input."""
         from npu_emu.checks.data.inputs import placeholders, random_sample, read_samples
-        from npu_emu.runtime.inputs import by_name, example_inputs
+        from npu_emu.frontend.entry import example_inputs
+        from npu_emu.runtime.inputs import by_name
 
         if not self.draws(model):
             accepted = model.compiler.accepted_inputs
             return [by_name(accepted, sample) for sample in read_samples(accepted, self.input)]
         declared = model.compiler.inputs
-        examples = example_inputs(declared, model.compiler.options.frontend.shapes)
+        examples = example_inputs(declared, model.compiler.source.shapes)
         sample = placeholders(examples) if shapes_suffice else random_sample(examples, self.seed)
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in sample.items())
         if not shapes_suffice:
@@ -209,10 +174,3 @@ class ModelFlags:
         first, *others = self.samples(model, shapes_suffice)
         require(not others, "this command takes one sample; give each input once")
         return first
-
-
-def _output_dtype(text: str) -> str | dict[str, str]:
-    entries = [entry.rpartition(":") for entry in split_entries(text)]
-    if len(entries) == 1 and not entries[0][0]:
-        return entries[0][2]
-    return {name: dtype for name, _, dtype in entries}

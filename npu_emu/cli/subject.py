@@ -97,7 +97,7 @@ def find_subject(
     inputs: Any = operands or example_operands(op, op_flags.dtype)
     if not shapes_suffice:
         inputs = sample_operands(op, inputs, flags.seed, extremes=extremes)
-    numerics = chip.numerics("must_keep_origin_dtype")
+    numerics = chip.options(flags, "must_keep_origin_dtype").target.numerics
     require_known("op type in the mix list", sorted(numerics.mixlist.op_types), classes)
     return Subject(op, inputs, numerics)
 

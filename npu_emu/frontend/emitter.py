@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from npu_emu.compiler.graph import Control, Value
 from npu_emu.errors import NpuEmuError, require, warn
 from npu_emu.frontend.builder import Builder
 from npu_emu.frontend.onnx_io.tensors import Dims
-from npu_emu.frontend.options import FrontendOptions
+from npu_emu.frontend.options import Options
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 from npu_emu.layout import TensorDesc
 from npu_emu.ops import Op
@@ -20,7 +21,7 @@ class Parsing(Protocol):
     """The run over a whole graph, as far as one of its nodes needs it."""
 
     builder: Builder
-    options: FrontendOptions
+    options: Options
     meanings: dict[str, Any]
     atc_changes: dict[str, str]
     as_written: Callable[[str], bool]
@@ -130,7 +131,7 @@ class Emitter:
         self.context.held += results
         return results[0] if len(results) == 1 else tuple(results)
 
-    def constant(self, contents: Any, dtype: Any = None) -> Value:
+    def constant(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """Add a constant tensor, and give its Value."""
         return self.context.builder.constant(np.asarray(contents, dtype))
 

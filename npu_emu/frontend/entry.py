@@ -8,26 +8,48 @@ from npu_emu.errors import require_known
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.image_input import ImageInput
 from npu_emu.frontend.onnx_io.tensors import Declared
+from npu_emu.frontend.options import Options
 from npu_emu.frontend.schema import Parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
+from npu_emu.frontend.unmatched import require_matches
 from npu_emu.ops import Cast
 from npu_emu.target.atc.aipp_file import AippBlock
 from npu_emu.target.atc.aipp_rules import blocks_by_input, check_block
-from npu_emu.target.atc.shapes import InputShapes
+from npu_emu.target.atc.shapes import InputShapes, read_input_shapes
 from npu_emu.target.chips import Chip
 from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
+
+
+def with_entry(graph: OnnxGraph, options: Options) -> tuple[OnnxGraph, InputShapes]:
+    """Apply the options that name the model's inputs, and check those that name its nodes."""
+    declared = {entry.name: entry.shape for entry in graph.inputs}
+    shapes = read_input_shapes(declared, options.chip, options.typed)
+    graph = with_fp16_inputs(with_input_shapes(graph, shapes), options.fp16_inputs)
+    graph = with_aipp(graph, options.aipp, options.chip, shapes, options.fp16_inputs)
+    require_matches(options.target, graph)
+    return graph, shapes
 
 
 def with_input_shapes(graph: OnnxGraph, shapes: InputShapes) -> OnnxGraph:
     """Replace the shapes that the file declares. A range or a -1 makes an axis free."""
 
     def shaped(entry: Declared) -> Declared:
-        if entry.name not in shapes.shapes:
-            return entry
-        sizes = shapes.shapes[entry.name]
-        return replace(entry, shape=tuple(d if isinstance(d, int) else None for d in sizes))
+        return replace(entry, shape=shapes.extents.get(entry.name, entry.shape))
 
     return replace(graph, inputs=tuple(map(shaped, graph.inputs)))
+
+
+def example_inputs(declared: Sequence[Declared], shapes: InputShapes) -> list[Declared]:
+    """Give the inputs with a shape that their gears or ranges allow."""
+
+    def example(entry: Declared) -> Declared:
+        if (shape := shapes.examples.get(entry.name)) is None:
+            return entry
+        if isinstance(entry, ImageInput):
+            return entry.for_model_shape(shape)
+        return replace(entry, shape=shape)
+
+    return list(map(example, declared))
 
 
 def with_fp16_inputs(graph: OnnxGraph, names: Collection[str]) -> OnnxGraph:

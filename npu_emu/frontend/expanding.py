@@ -8,9 +8,10 @@ import numpy as np
 from npu_emu.compiler.graph import Value
 from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
-from npu_emu.frontend.expansions.body import Body, Tensor, int64s
+from npu_emu.frontend.expansions.body import Body, Tensor
+from npu_emu.frontend.onnx_io.normalise import find_schema, type_groups
 from npu_emu.frontend.onnx_io.tensors import Declared
-from npu_emu.frontend.reading import find_schema, type_groups
+from npu_emu.frontend.onnx_io.values import int64s
 from npu_emu.frontend.registry import find_parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 

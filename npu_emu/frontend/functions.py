@@ -8,7 +8,7 @@ from onnx import helper
 
 from npu_emu.compiler.graph import Value
 from npu_emu.errors import NpuEmuError, require
-from npu_emu.frontend.options import FrontendOptions
+from npu_emu.frontend.options import Options
 from npu_emu.frontend.reading import find_schema, read_graph
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 
@@ -19,7 +19,7 @@ def expand(node: OnnxNode, inputs: Sequence[Any]) -> OnnxGraph:
     """The body of `node` for these inputs, as a graph that takes the ones that are present."""
     assert node.proto is not None
     schema, types = find_schema(node.op_type, node.opset), list(map(_type_of, inputs))
-    return read_graph(as_model(schema, node.proto, node.opset, types), None, FrontendOptions())
+    return read_graph(as_model(schema, node.proto, node.opset, types), None, Options())
 
 
 def as_model(

@@ -19,8 +19,6 @@ from npu_emu.ops.cube.int8 import QuantBatchMatmul, QuantConv2D, QuantConv2DTran
 from npu_emu.ops.cube.matmul import GemmV2
 from npu_emu.ops.nn.int8_pooling import QuantSumPool
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_AVERAGES = ("AveragePool", "GlobalAveragePool")
 _KEEP_THE_OFFSET = """
     Concat DepthToSpace Expand Flatten Gather GlobalMaxPool Identity MaxPool Reshape Slice
     SpaceToDepth Split Squeeze Tile Transpose Unsqueeze
@@ -44,14 +42,6 @@ class Sums:
 
 
 Meaning = Steps | Sums
-
-
-def is_int8_layer(context: NodeContext, inputs: Sequence[Any]) -> bool:
-    node, dtypes = context.node, [x.dtype if isinstance(x, Value) else None for x in inputs]
-    if node.domain or node.op_type not in (*_PRODUCTS, *_AVERAGES) or not dtypes:
-        return False
-    has_int32_bias = len(dtypes) > 2 and dtypes[2] == np.int32
-    return dtypes[0] == np.int8 and (inputs[0].name in context.meanings or has_int32_bias)
 
 
 def pass_on_meanings(context: NodeContext, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:

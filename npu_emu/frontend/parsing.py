@@ -11,11 +11,12 @@ from npu_emu.frontend.builder import Builder, StageRunner
 from npu_emu.frontend.emitter import Emitter, NodeContext
 from npu_emu.frontend.expanding import ParsedBody
 from npu_emu.frontend.functions import expand
-from npu_emu.frontend.int8_layers import Int8Emitter, Meaning, is_int8_layer, pass_on_meanings
-from npu_emu.frontend.options import FrontendOptions
+from npu_emu.frontend.int8_layers import Int8Emitter, Meaning, pass_on_meanings
+from npu_emu.frontend.onnx_io.int8 import is_int8_layer
+from npu_emu.frontend.options import Options
 from npu_emu.frontend.schema import Parameter, Parser, Statistic
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
-from npu_emu.frontend.validity import check_dtype
+from npu_emu.frontend.validity import check_dtype, mixed_dtypes
 from npu_emu.layout import TensorDesc
 from npu_emu.ops import Op
 
@@ -33,7 +34,7 @@ def parse(
     *,
     names: Names,
     run_stage: StageRunner,
-    options: FrontendOptions,
+    options: Options,
     as_written: Callable[[str], bool],
     atc_changes: dict[str, str],
 ) -> Graph:
@@ -60,7 +61,7 @@ class Parse:
     def __init__(
         self,
         builder: Builder,
-        options: FrontendOptions,
+        options: Options,
         as_written: Callable[[str], bool],
         atc_changes: dict[str, str],
     ) -> None:
@@ -111,7 +112,8 @@ class Parse:
 
     def _node(self, context: NodeContext, inputs: list[Any]) -> dict[str, Any]:
         node = context.node
-        in_int8 = is_int8_layer(context, inputs)
+        data = next((x.dtype for x in inputs[:1] if isinstance(x, Value)), None)
+        in_int8 = is_int8_layer(node.domain, node.op_type, data)
         _check_dtypes(node, [] if in_int8 else inputs)
         if node.parser is None:
             present = [x for name, x in zip(node.inputs, inputs) if name]
@@ -200,8 +202,6 @@ def _check_dtypes(node: OnnxNode, inputs: Sequence[Any]) -> None:
     for formal in node.unchecked:
         if isinstance(operand := inputs[formal.position], Value):
             check_dtype(str(node), formal, operand.dtype)
-    seen: dict[str, np.dtype] = {}
-    for group, value in zip(node.type_groups, inputs):
-        if group and isinstance(value, Value):
-            first = seen.setdefault(group, value.dtype)
-            require(first == value.dtype, f"it mixes {first} and {value.dtype}; add a Cast")
+    dtypes = [x.dtype if isinstance(x, Value) else None for x in inputs]
+    if mixed := mixed_dtypes(node.type_groups, dtypes):
+        raise NpuEmuError(f"it mixes {mixed[0]} and {mixed[1]}; add a Cast")

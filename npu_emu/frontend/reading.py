@@ -1,9 +1,9 @@
 """From a normalised model to an `OnnxGraph`, checking all that needs no shapes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,14 @@ import onnx_ir as ir
 
 from npu_emu._base import limits
 from npu_emu.errors import NpuEmuError, blame, require, unknown, warn
+from npu_emu.frontend.entry import with_entry
 from npu_emu.frontend.expansions import find_expansion
 from npu_emu.frontend.onnx_io.file import ModelLike, OnnxFile, path_of, read_proto
-from npu_emu.frontend.onnx_io.normalise import is_standard, normalise
+from npu_emu.frontend.onnx_io.normalise import find_schema, is_standard, normalise, type_groups
 from npu_emu.frontend.onnx_io.outputs import cast_outputs, cut_at
 from npu_emu.frontend.onnx_io.tensors import contents, declaration
 from npu_emu.frontend.onnx_io.text import with_text_names
-from npu_emu.frontend.options import FrontendOptions
+from npu_emu.frontend.options import Options
 from npu_emu.frontend.registry import FIRST_OPSET, find_parser, has_custom_parser
 from npu_emu.frontend.schema import Parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode, Source, describe_node
@@ -45,13 +46,16 @@ class UnsupportedNodes(NpuEmuError):
         )
 
 
-def read_model(model: ModelLike, options: FrontendOptions) -> Source:
+def read_model(model: ModelLike, options: Options) -> Source:
     proto, path = with_text_names(read_proto(model)), path_of(model)
     graph = read_graph(proto, path, options)
-    return Source(graph, OnnxFile.keep(proto, path, graph.constants))
+    file = OnnxFile.keep(proto, path, graph.constants)
+    return Source(*with_entry(graph, options), file)
 
 
-def read_graph(proto: onnx.ModelProto, file: Path | None, options: FrontendOptions) -> OnnxGraph:
+def read_graph(
+    proto: onnx.ModelProto, file: Path | None, options: Options, shapes_only: bool = False
+) -> OnnxGraph:
     """The main graph of `proto`, which was read from `file` if that is given."""
     graph = normalise(proto, has_custom_parser).graph
     names = frozenset(node.name or "" for node in graph.all_nodes())
@@ -60,7 +64,7 @@ def read_graph(proto: onnx.ModelProto, file: Path | None, options: FrontendOptio
     if options.output_dtype is not None:
         cast_outputs(graph, options.output_dtype)
     require(len(graph.outputs), "the graph has no outputs")
-    reader = _Reader(file, options.strict)
+    reader = _Reader(partial(contents, file=file, shapes_only=shapes_only), options.strict)
     source = reader.graph(graph, depth=0)
     if reader.unsupported:
         raise UnsupportedNodes(dict(reader.unsupported))
@@ -76,14 +80,9 @@ def read_graph(proto: onnx.ModelProto, file: Path | None, options: FrontendOptio
     return replace(source, names_in_file=names)
 
 
-@cache
-def find_schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
-    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
-
-
 class _Reader:
-    def __init__(self, file: Path | None, strict: bool) -> None:
-        self.file = file
+    def __init__(self, read: Callable[[ir.TensorProtocol], np.ndarray], strict: bool) -> None:
+        self.read = read
         self.strict = strict
         self.unsupported: dict[str, list[str]] = defaultdict(list)
 
@@ -96,7 +95,7 @@ class _Reader:
         for name, value in graph.initializers.items():
             assert value.const_value is not None
             with blame(f"initializer {name!r}"):
-                constants[name] = contents(value.const_value, self.file)
+                constants[name] = self.read(value.const_value)
         for node in graph:
             if (node.domain, node.op_type) == ("", "Constant"):
                 constants[node.outputs[0].name or ""] = self._constant(node)
@@ -128,7 +127,7 @@ class _Reader:
             [attribute] = node.attributes.values()
             require("string" not in attribute.name, "strings are not emulated, only numbers")
             if attribute.type is ir.AttributeType.TENSOR:
-                return contents(attribute.value, self.file)
+                return self.read(attribute.value)
             return np.array(attribute.value, np.int64 if "int" in attribute.name else np.float32)
 
     def _node(self, node: ir.Node, depth: int) -> OnnxNode | None:
@@ -227,14 +226,9 @@ class _Reader:
         if attribute.type is ir.AttributeType.GRAPH:
             return self.graph(attribute.value, depth + 1)
         if attribute.type is ir.AttributeType.TENSOR:
-            return contents(attribute.value, self.file)
+            return self.read(attribute.value)
         return tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
 
 
 def _has_body(schema: onnx.defs.OpSchema) -> bool:
     return schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-
-
-def type_groups(schema: onnx.defs.OpSchema, count: int) -> tuple[str | None, ...]:
-    formals = [*schema.inputs, *list(schema.inputs[-1:]) * count][:count]
-    return tuple(formal.type_str if formal.is_homogeneous else None for formal in formals)

@@ -13,6 +13,7 @@ from npu_emu.compiler.graph.analysis import dead_after
 from npu_emu.frontend.onnx_io.file import OnnxFile
 from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.schema import Parser
+from npu_emu.target.atc.shapes import InputShapes
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,11 @@ class OnnxGraph:
         outputs = (declared.name for declared in self.outputs)
         return dead_after(self.nodes, lambda node: node.reads + node.writes, outputs)
 
+    @property
+    def op_types(self) -> set[str]:
+        """Those of its nodes, and of the nodes inside them."""
+        return {node.op_type for graph in self.walk() for node in graph.nodes}
+
     def walk(self) -> list["OnnxGraph"]:
         """This graph, and every graph inside it."""
         inner = (graph for node in self.nodes for graph in node.subgraphs)
@@ -119,6 +125,7 @@ class Source:
     """A model that has been read: its graph as the parsers take it, and its unmodified file."""
 
     graph: OnnxGraph
+    shapes: InputShapes
     file: OnnxFile
 
 

@@ -1,6 +1,7 @@
-"""Static operands whose dtype ONNX forbids. Only their values matter here, so the node runs."""
+"""Operands whose dtype ONNX forbids. Of a static one only the values matter, so the node runs."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -10,6 +11,19 @@ from onnx import helper
 from npu_emu.errors import warn
 from npu_emu.frontend.schema import Parser
 from npu_emu.frontend.source import Formal
+
+Dtype = TypeVar("Dtype", np.dtype, str)
+
+
+def mixed_dtypes(
+    groups: Sequence[str | None], dtypes: Sequence[Dtype | None]
+) -> tuple[Dtype, Dtype] | None:
+    """The first two that differ within a type group."""
+    seen: dict[str, Dtype] = {}
+    for group, dtype in zip(groups, dtypes):
+        if group and dtype is not None and seen.setdefault(group, dtype) != dtype:
+            return seen[group], dtype
+    return None
 
 
 def static_formals(schema: onnx.defs.OpSchema, parser: Parser) -> list[Formal]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from npu_emu._base.frozen import set_fields
 from npu_emu.errors import NpuEmuError, blame, require
@@ -43,7 +44,7 @@ class TensorDesc:
     def __init__(
         self,
         origin_shape: Iterable[int],
-        dtype: Any,
+        dtype: DTypeLike,
         origin_format: Format | str = Format.ND,
         format: Format | str | None = None,
         c0: int | None = None,

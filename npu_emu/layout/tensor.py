@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from npu_emu._base.frozen import set_fields
 from npu_emu._base.jax_internals import tuned_jit
@@ -87,7 +88,7 @@ def abstract_tensor(desc: TensorDesc) -> Tensor:
 
 
 def pack(
-    x: Any,
+    x: ArrayLike | Tensor,
     format: Format | str,
     origin_format: Format | str | None = None,
     c0: int | None = None,

@@ -17,6 +17,7 @@ from npu_emu.ops import Op, PSROIPoolingV2, ROIAlign, RoiAlignRotatedV2
 from npu_emu.ops.detection.grids import SampleGrid
 from npu_emu.ops.detection.operands import pixels_of
 from npu_emu.plots.style import PALETTE, Picture, subplots
+from npu_emu.runtime.inputs import Feed
 from npu_emu.target.numerics import REFERENCE, Numerics
 
 _MOST_ROIS = 4
@@ -33,7 +34,7 @@ class _Drawing(NamedTuple):
 
 def plot_rois(
     op: Op,
-    inputs: Sequence[Any],
+    inputs: Sequence[Feed | None],
     *,
     image: int = 0,
     rois: Sequence[int] | None = None,

@@ -15,17 +15,17 @@ from npu_emu.compiler.graph.analysis import concatenate
 from npu_emu.compiler.passes import Lowering, Target
 from npu_emu.errors import require, require_known
 from npu_emu.frontend.onnx_io.tensors import Declared
+from npu_emu.frontend.options import Options
 from npu_emu.frontend.params import find_params, find_statistics
 from npu_emu.frontend.parsing import parse, reserved_names
 from npu_emu.frontend.source import Source
+from npu_emu.frontend.unmatched import require_fast_nodes_are_gelus
 from npu_emu.layout import TensorDesc
 from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.inputs import by_name, check_gears_and_ranges, conform
-from npu_emu.runtime.options import Options
 from npu_emu.runtime.params import Params
 from npu_emu.runtime.program import Program
-from npu_emu.runtime.unmatched import require_fast_nodes_are_gelus
 from npu_emu.target.numerics import Numerics
 
 CACHED_SPECIALIZATIONS = 64
@@ -144,7 +144,7 @@ class Compiler:
     def _compile(self, signature: Hashable, env: dict[str, Any], run: Runner) -> Specialization:
         graph = self.source.graph.with_given(env)
         params = {name: array for name, array in self.params.items() if name in graph.constants}
-        check_gears_and_ranges(graph.inputs, self.options.frontend.shapes, env)
+        check_gears_and_ranges(graph.inputs, self.source.shapes, env)
         parsed, taken = self._parsed.get(signature, (None, None))
         names = taken.copy() if taken else reserved_names(graph, params)
         lower = Lowering(self.options.target, names)
@@ -175,7 +175,7 @@ class Compiler:
                 params,
                 names=names,
                 run_stage=run_stage,
-                options=self.options.frontend,
+                options=self.options,
                 as_written=self.options.target.follows_file,
                 atc_changes=self.atc_changes,
             )

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -62,7 +63,8 @@ class Executor:
         if isinstance(node.op, Op):
             if self.checks_indices:
                 self.check_indices(node.op, node, inputs)
-            return self.apply(node.op, node, inputs)
+            with jax.named_scope(node.onnx_name or node.op_type):
+                return self.apply(node.op, node, inputs)
         arrays, failed = self._control(node.op, node, [x.data for x in inputs if x])
         if self.checks_indices:
             self.report(IndexCheck(node, failed))

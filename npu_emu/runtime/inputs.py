@@ -1,19 +1,24 @@
 """Checks what a caller feeds to a model against what the model declares."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from npu_emu._base.jax_internals import is_traced
 from npu_emu.errors import NpuEmuError, blame, require, require_known
 from npu_emu.frontend.image_input import ImageInput
 from npu_emu.frontend.onnx_io.tensors import Declared
-from npu_emu.layout import Tensor, unpack
+from npu_emu.layout import Tensor, TensorDesc, unpack
 from npu_emu.target.atc.shapes import InputShapes
 from npu_emu.target.numerics.dtypes import as_dtype, held_as, is_float, is_integer
+
+Feed = ArrayLike | Tensor | TensorDesc | jax.ShapeDtypeStruct
+"""One input. A shape and a dtype are enough wherever nothing runs."""
+Feeds = Feed | Sequence[Feed | None] | Mapping[str, Feed | None]
+"""The inputs of one call: the only one, all of them in order, or all of them by name."""
 
 
 def by_name(declared: Sequence[Declared], given: Any) -> dict[str, Any]:
@@ -85,19 +90,6 @@ def check_gears_and_ranges(
         if isinstance(entry, ImageInput):
             given[entry.name] = entry.model_shape(given[entry.name])
     shapes.check(given)
-
-
-def example_inputs(declared: Sequence[Declared], shapes: InputShapes) -> list[Declared]:
-    """Give the inputs with a shape that their gears or ranges allow."""
-
-    def example(entry: Declared) -> Declared:
-        if (shape := shapes.examples.get(entry.name)) is None:
-            return entry
-        if isinstance(entry, ImageInput):
-            return entry.for_model_shape(shape)
-        return replace(entry, shape=shape)
-
-    return list(map(example, declared))
 
 
 def _as_batch(declared: ImageInput, x: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from npu_emu._base.jax_internals import is_traced
 from npu_emu.compiler.graph import Node
@@ -16,6 +17,7 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor
 from npu_emu.runtime.compiler import Compiler
 from npu_emu.runtime.executor import Executor
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.runtime.params import Params
 from npu_emu.runtime.program import Program
 from npu_emu.runtime.width import require_no_float64, uses_x64
@@ -59,7 +61,7 @@ class Model:
         """
         return self.compiler.trainable
 
-    def __call__(self, *inputs: Any) -> dict[str, np.ndarray]:
+    def __call__(self, *inputs: Feeds) -> dict[str, np.ndarray]:
         """Run, and give NumPy outputs by name, as ONNX has them. An index out of range raises."""
         by_name = inputs and isinstance(inputs[0], Mapping)
         feeds = self.compiler.feeds(inputs[0] if by_name else inputs)
@@ -71,7 +73,7 @@ class Model:
         last.run(env)
         return {n: np.array(env[v.name]) for n, v in zip(self.output_names, last.graph.outputs)}
 
-    def apply(self, params: Mapping[str, Any], inputs: Any) -> dict[str, Array]:
+    def apply(self, params: Mapping[str, ArrayLike], inputs: Feeds) -> dict[str, Array]:
         """Run the model as a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
 
         It packs and rounds `params` on each call. A weight that `params` leaves out keeps its
@@ -93,7 +95,7 @@ class Model:
             outputs = [jnp.asarray(env[value.name]) for value in last.graph.outputs]
         return dict(zip(self.output_names, outputs))
 
-    def lower(self, inputs: Any) -> LoweredGraph:
+    def lower(self, inputs: Feeds) -> LoweredGraph:
         """Give the graph of device ops for these inputs, which may be `jax.ShapeDtypeStruct`s.
 
         Where a size depends on data, the model runs as far as it takes to learn it.
@@ -101,7 +103,7 @@ class Model:
         graph = group_kernels(self.compiler.lower(inputs), self.compiler.options.target)
         return LoweredGraph.of(graph)
 
-    def trace(self, inputs: Any) -> Iterator[tuple[Node, tuple[Tensor, ...]]]:
+    def trace(self, inputs: Feeds) -> Iterator[tuple[Node, tuple[Tensor, ...]]]:
         """Run one lowered node at a time, and yield it with its outputs in their device layouts."""
         graph = self.lower(inputs)
         env = bind_arrays(graph, self.compiler.feeds(inputs))

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
+import jax
 from jax import Array
 
 from npu_emu.compiler.graph import Graph
@@ -39,7 +40,14 @@ class Program:
     @cached_property
     def _segments(self) -> list[tuple[Graph, SegmentCode]]:
         parts, self._relatives = split(self.graph, steady_nodes(self.graph, self._relatives)), ()
-        return [(part, code_for(anonymous(part), self._numerics)) for part in parts]
+        # Repeated blocks share their code, in which the scopes have the names of the first.
+        forms = list(map(anonymous, parts))
+        firsts = dict(zip(forms[::-1], parts[::-1]))
+        codes = {
+            form: code_for(anonymous(part, keep_origins=True), self._numerics)
+            for form, part in firsts.items()
+        }
+        return [(part, codes[form]) for part, form in zip(parts, forms)]
 
     @cached_property
     def _prepared(self) -> list[list[Array]]:
@@ -69,7 +77,8 @@ class Program:
         """With the graph's own weights, prepared once. Raises on an index out of range."""
         checks: list[IndexCheck] = []
         for at, ((part, code), prepared) in enumerate(zip(self._segments, self._prepared)):
-            results = code(prepared, [env[value.name] for value in part.inputs])
+            with jax.profiler.TraceAnnotation(_span(part)):
+                results = code(prepared, [env[value.name] for value in part.inputs])
             checked = (part.steps[position] for position in code.checked_steps)
             checks += map(IndexCheck, checked, results[len(part.outputs) :])
             self._advance(env, at, results)
@@ -80,7 +89,7 @@ class Program:
         """As a pure function, with `params` in place of the weights of those names."""
         weights = {**self.graph.arrays, **params}
         for at, (part, code) in enumerate(self._segments):
-            with x64_scope(code.x64):
+            with x64_scope(code.x64), jax.named_scope(_span(part)):
                 arrays = list(at_full_width(part, env).values())
                 results = code.pure(arrays + [weights[value.name] for value in part.weights])
             self._advance(env, at, results)
@@ -89,3 +98,10 @@ class Program:
         env |= zip((value.name for value in self._segments[at][0].outputs), results)
         for name in self._dead_after[at]:
             del env[name]
+
+
+def _span(part: Graph) -> str:
+    """Where in the model a segment lies."""
+    return (
+        " to ".join(node.onnx_name for node in (*part.nodes[:1], *part.nodes[1:][-1:])) or "weights"
+    )

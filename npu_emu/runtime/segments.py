@@ -56,7 +56,7 @@ def _chunks(nodes: Sequence[Node]) -> Iterator[list[Node]]:
     yield chunk
 
 
-def anonymous(graph: Graph) -> Graph:
+def anonymous(graph: Graph, keep_origins: bool = False) -> Graph:
     """`graph` with numbers for names, so that it equals every graph of the same structure."""
     renamed = {v.name: replace(v, name=str(number)) for number, v in enumerate(graph.values)}
 
@@ -69,6 +69,7 @@ def anonymous(graph: Graph) -> Graph:
             node.op,
             tuple(v and renamed[v.name] for v in node.sources),
             rename(node.results),
+            node.origins[:keep_origins],
         )
         for at, node in enumerate(graph.steps)
     )

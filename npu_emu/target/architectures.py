@@ -1,6 +1,5 @@
 """What the chips of one generation have in common. Only this file knows a generation by name."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import ml_dtypes
@@ -51,15 +50,13 @@ class Architecture:
     """How a generation computes, and what ATC does for it.
 
     Attributes:
-        cube_dtypes, vector_dtypes: the floats of each unit, for an operator with no entry below.
-        operator_dtypes: the floats of the operators that differ; none if it lacks the operator.
+        cube_dtypes, vector_dtypes: the floats of each unit, where kernels.tsv does not say.
         can_overflow: whether fp16 and bf16 overflow to inf. Otherwise they always saturate.
         fixpipe_activations: those that the cube applies on its way out; none without a fixpipe.
         has_shared_core: whether the cube and the vector unit are one core, and so share kernels.
         requant_pass: the fusion that joins AscendDequant and AscendQuant, if any does.
-        black_list: the operators that the mixed modes leave in float32.
-        dtype_table: its column in ATC's table of the AI Core's dtypes, if it has one.
         takes_shape_ranges: whether ATC takes a range of shapes, and not only gears.
+        takes_hf32_flag: whether ATC takes --allow_hf32.
         aipp_widest_padded: the widest image that AIPP pads to.
         aipp_takes_odd_heights: whether a YUV420SP image may have an odd height.
         stand_in: the chip whose figures fill those that a user's own leaves out.
@@ -67,63 +64,36 @@ class Architecture:
 
     cube_dtypes: Dtypes
     vector_dtypes: Dtypes
-    operator_dtypes: Mapping[str, Dtypes]
     can_overflow: bool
     forms: KernelForms
     fixpipe_activations: tuple[str, ...]
     has_shared_core: bool
     requant_pass: str | None
-    black_list: frozenset[str]
-    dtype_table: str | None
     takes_shape_ranges: bool
+    takes_hf32_flag: bool
     aipp_widest_padded: int
     aipp_takes_odd_heights: bool
     stand_in: str
 
 
-_COLUMNS = "910B", "910", "310P", "310B", "310"
-_ALL, _NO_BF16, _HALVES = "f16 bf16 f32", "f16 f32", "f16 bf16"
-_OPERATORS = {
-    "FastGelu FastGeluGrad RmsNorm RmsNormGrad": (_ALL, _NO_BF16, _NO_BF16, "", ""),
-    "RotaryMul RotaryPositionEmbedding": (_ALL, _NO_BF16, _NO_BF16, "", ""),
-    "RotaryPositionEmbeddingGrad": (_ALL, _NO_BF16, _NO_BF16, "", ""),
-    "AddRmsNorm GeGluV2 GeGluGradV2 SwiGlu SwiGluGrad": (_ALL, "", _NO_BF16, "", ""),
-    "ScaledMaskedSoftmax ScaledMaskedSoftmaxV2 ScaledMaskedSoftmaxGradV2": (_ALL, "", "", "", ""),
-    "FlashAttentionScore FlashAttentionScoreGrad MoeGatingTopKSoftmax": (_ALL, "", "", "", ""),
-    "IncreFlashAttention PromptFlashAttention": (_HALVES, "", "f16", "", ""),
-    "QuantBatchMatmulV3 WeightQuantBatchMatmulV2": (_HALVES, "", "f16", "", ""),
-    "DynamicQuant": (_HALVES, "f16", "f16", "", ""),
-    "GroupedMatmul": (_ALL, "", "f16", "", ""),
-    "BatchMultiClassNonMaxSuppression": (_NO_BF16, "f16", "f16", _NO_BF16, "f16"),
-    "BoundingBoxDecode": (_NO_BF16, _NO_BF16, _NO_BF16, _NO_BF16, "f16"),
-    "MultiScaleDeformableAttn": ("f32", "", "f32", "", ""),
-    "RoiAlignRotatedV2 RoiAlignRotatedGradV2": ("f32", "", "", "", ""),
-}
-_BLACK_LIST = frozenset({"Log", "Pow", "LogSoftmaxV2", "ReduceSum"})
+_ALL, _NO_BF16 = "f16 bf16 f32", "f16 f32"
 
 
 def _dtypes(names: str) -> Dtypes:
     return frozenset(np.dtype(_DTYPES[name]) for name in names.split())
 
 
-def _operators(generation: str) -> dict[str, Dtypes]:
-    at = _COLUMNS.index(generation)
-    return {name: _dtypes(row[at]) for names, row in _OPERATORS.items() for name in names.split()}
-
-
 ARCHITECTURES = {
     "910B": Architecture(
         cube_dtypes=_dtypes(_ALL),
         vector_dtypes=_dtypes(_ALL),
-        operator_dtypes=_operators("910B"),
         can_overflow=True,
         forms=replace(FORMULAS, aipp_in_fp16=True, nms_is_inclusive=True),
         fixpipe_activations=("Relu",),
         has_shared_core=False,
         requant_pass="FIXPIPEFUSIONPASS",
-        black_list=_BLACK_LIST,
-        dtype_table="910B",
         takes_shape_ranges=True,
+        takes_hf32_flag=True,
         aipp_widest_padded=4096,
         aipp_takes_odd_heights=True,
         stand_in="Ascend910B2",
@@ -131,7 +101,6 @@ ARCHITECTURES = {
     "910": Architecture(
         cube_dtypes=_dtypes("f16"),
         vector_dtypes=_dtypes(_NO_BF16),
-        operator_dtypes=_operators("910"),
         can_overflow=False,
         forms=replace(
             FORMULAS,
@@ -143,9 +112,8 @@ ARCHITECTURES = {
         fixpipe_activations=(),
         has_shared_core=True,
         requant_pass=None,
-        black_list=_BLACK_LIST,
-        dtype_table=None,
         takes_shape_ranges=True,
+        takes_hf32_flag=False,
         aipp_widest_padded=1080,
         aipp_takes_odd_heights=False,
         stand_in="Ascend910A",
@@ -153,7 +121,6 @@ ARCHITECTURES = {
     "310P": Architecture(
         cube_dtypes=_dtypes("f16"),
         vector_dtypes=_dtypes(_NO_BF16),
-        operator_dtypes=_operators("310P"),
         can_overflow=False,
         forms=replace(
             FORMULAS, aipp_in_fp16=True, dynamic_quant_smooths=False, basic_transformer_kernels=True
@@ -161,9 +128,8 @@ ARCHITECTURES = {
         fixpipe_activations=(),
         has_shared_core=True,
         requant_pass="V200RequantFusionPass",
-        black_list=frozenset(),
-        dtype_table="310P",
         takes_shape_ranges=True,
+        takes_hf32_flag=False,
         aipp_widest_padded=1080,
         aipp_takes_odd_heights=False,
         stand_in="Ascend310P3",
@@ -171,15 +137,13 @@ ARCHITECTURES = {
     "310B": Architecture(
         cube_dtypes=_dtypes(_ALL),
         vector_dtypes=_dtypes(_ALL),
-        operator_dtypes=_operators("310B"),
         can_overflow=False,
         forms=replace(FORMULAS, nms_is_inclusive=True, psroi_halves_go_up=True),
         fixpipe_activations=("Relu", "LeakyRelu", "PRelu"),
         has_shared_core=True,
         requant_pass="FIXPIPEFUSIONPASS",
-        black_list=_BLACK_LIST,
-        dtype_table="310B",
         takes_shape_ranges=False,
+        takes_hf32_flag=False,
         aipp_widest_padded=4096,
         aipp_takes_odd_heights=True,
         stand_in="Ascend310B1",
@@ -187,7 +151,6 @@ ARCHITECTURES = {
     "310": Architecture(
         cube_dtypes=_dtypes("f16"),
         vector_dtypes=_dtypes(_NO_BF16),
-        operator_dtypes=_operators("310"),
         can_overflow=False,
         forms=replace(
             FORMULAS, aipp_in_fp16=True, dequant_scale_in_fp16=True, psroi_halves_go_up=True
@@ -195,14 +158,10 @@ ARCHITECTURES = {
         fixpipe_activations=(),
         has_shared_core=True,
         requant_pass=None,
-        black_list=frozenset(),
-        dtype_table=None,
         takes_shape_ranges=True,
+        takes_hf32_flag=False,
         aipp_widest_padded=1080,
         aipp_takes_odd_heights=False,
         stand_in="Ascend310",
     ),
 }
-
-FULLEST = ARCHITECTURES["910B"]
-"""The one that has every operator."""

@@ -1,12 +1,14 @@
 """The Ascend chips, under the names that ATC's --soc_version takes."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from npu_emu._base.arguments import as_integer
 from npu_emu._base.frozen import set_fields
 from npu_emu.errors import require_known, unknown, warn
-from npu_emu.target.architectures import ARCHITECTURES, FULLEST, Architecture, Dtypes
+from npu_emu.target.architectures import ARCHITECTURES, Architecture, Dtypes
+from npu_emu.target.kernels import Kernels, kernels_of
 
 KIB, MIB = 1 << 10, 1 << 20
 UB_BLOCK_BYTES = 32
@@ -95,17 +97,24 @@ class Chip:
         """Convert cycles of its clock to a time."""
         return float(cycles / self.mhz)
 
+    def kernels(self, op_type: str) -> Kernels:
+        """Look up the kernels of a device operator, on the AI Core and on the AI CPU."""
+        return kernels_of(op_type, "910_93" if "910_93" in self.name else self.generation)
+
     def lacks(self, op_type: str) -> bool:
-        """Say whether it is known to have no kernel for a device operator."""
-        return self.architecture.operator_dtypes.get(op_type) == frozenset()
+        """Say whether it has no kernel for a device operator, although another chip has."""
+        return self.kernels(op_type).is_lacking
 
     def kernel_dtypes(self, op_type: str, unit: str) -> Dtypes:
-        """Give the floats of an operator's kernels. One that it lacks runs as on other chips."""
-        own = self.architecture
-        if self.lacks(op_type):
-            return FULLEST.operator_dtypes[op_type] & own.vector_dtypes
-        usual = own.cube_dtypes if unit == "cube" else own.vector_dtypes
-        return own.operator_dtypes.get(op_type, usual)
+        """Give the floats of an operator's fastest kernels. One that it lacks runs as on a 910B."""
+        own, kernels = self.architecture, self.kernels(op_type)
+        names = kernels_of(op_type, "910B").core if kernels.is_lacking else kernels.core
+        listed = self.floats_among(kernels.ai_cpu if names == frozenset() else names)
+        return listed or (own.cube_dtypes if unit == "cube" else own.vector_dtypes)
+
+    def floats_among(self, names: Collection[str] | None) -> Dtypes:
+        """Give those of its floats that have one of these names."""
+        return frozenset(d for d in self.architecture.vector_dtypes if d.name in (names or ()))
 
 
 # Sizes and clocks are those of the platform files of CANN 8.1, which lack the 910_9363. The rate of

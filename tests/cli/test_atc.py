@@ -5,10 +5,11 @@ import onnx
 import pytest
 
 from npu_emu import NpuEmuError, NpuEmuWarning
-from npu_emu.cli.atc import normalise_arguments, parse_input_shape, parse_shape, punctuation_hint
+from npu_emu.cli.atc import normalise_arguments, parse_shape, punctuation_hint
 from npu_emu.cli.flags import ChipFlags, ModelFlags
 from npu_emu.cli.fusion_flags import FusionFlags
 from npu_emu.target.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS, UNMODELLED_FLAGS
+from npu_emu.target.atc.shape_flags import parse_input_shape
 from tests.support.aipp import block, one_node
 
 WIDE = {ord(character): ord(character) + 0xFEE0 for character in ":;,~-()0123456789"}
@@ -61,7 +62,7 @@ def test_a_flag_is_honoured_or_reported_and_not_both():
 
 @pytest.mark.parametrize(("text", "expected"), [("true", True), ("false", False)])
 def test_allow_hf32_is_for_every_cube_operator(text, expected):
-    numerics = ChipFlags(allow_hf32=text).numerics()
+    numerics = ChipFlags(allow_hf32=text).options(ModelFlags()).target.numerics
     assert numerics.hf32_conv == numerics.hf32_matmul == expected
 
 

@@ -100,4 +100,4 @@ def test_a_model_has_no_private_member_and_its_options_are_frozen():
     assert [name for name in dir(model) if name.startswith("_") and name[1] != "_"] == []
     assert hash(model.compiler.options) == hash(dataclasses.replace(model.compiler.options))
     with pytest.raises(dataclasses.FrozenInstanceError):
-        model.compiler.options.frontend.strict = True
+        model.compiler.options.strict = True

@@ -78,6 +78,7 @@ MODES = {
     "mixed": {"soc": "Ascend310P3", "precision": "allow_mix_precision"},
     "reference": {"precision": "reference"},
 }
+MODES = {name: {**options, "fusion": False} for name, options in MODES.items()}
 
 
 def graph_snapshot(graph):

@@ -10,11 +10,10 @@ from onnx import parser
 
 import npu_emu as npu
 from npu_emu import ops, tiling
-from npu_emu.ops.core.registry import op_classes
 from npu_emu.target.architectures import ARCHITECTURES, Architecture, KernelForms
 from npu_emu.target.chips import CHIPS, KIB, MIB
 
-TABLES = {"architectures.py", "chips.py", "core_dtypes.py"}
+TABLES = {"architectures.py", "chips.py", "kernels.py"}
 
 
 def test_no_figure_of_a_chip_has_a_default():
@@ -30,10 +29,6 @@ def test_no_code_outside_the_tables_knows_a_generation_by_name():
     sources = Path(npu.__file__).parent.rglob("*.py")
     found = {p.name for p in sources if any(map(names_one, ast.walk(ast.parse(p.read_bytes()))))}
     assert found == TABLES
-
-
-def test_the_table_of_kernels_names_real_operators():
-    assert ARCHITECTURES["910B"].operator_dtypes.keys() <= op_classes().keys()
 
 
 def test_sizes_and_clocks_are_those_of_the_platform_files(test_data):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -16,15 +17,26 @@ from npu_emu._base.jax_internals import (
     called_jaxpr,
     eval_context,
     is_literal,
+    scope_of,
 )
 
 
 class FlatEquation(NamedTuple):
-    """A primitive on numbered slots."""
+    """A primitive on numbered slots, and the `jax.named_scope` in which it was traced."""
 
     source: Equation
     reads: tuple[int, ...]
     writes: tuple[int, ...]
+    scope: str
+
+
+def _apply_in_scope(step: FlatEquation, operands: Sequence[Any]) -> Sequence[Any]:
+    with jax.named_scope(step.scope) if step.scope else nullcontext():
+        return apply_equation(step.source, operands)
+
+
+def _apply_in_numpy(step: FlatEquation, operands: Sequence[Any]) -> Sequence[Any]:
+    return apply_in_numpy(step.source, operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +73,7 @@ class FlatProgram:
 
     def in_jax(self, given: Mapping[int, Any], wanted: Sequence[int]) -> list[Any]:
         """The slots `wanted`, from those that are `given`. It can be traced."""
-        return self._evaluate(apply_equation, given, wanted)
+        return self._evaluate(_apply_in_scope, given, wanted)
 
     @cached_property
     def in_xla(self) -> Callable[[Mapping[int, Any], tuple[int, ...]], list[Any]]:
@@ -71,7 +83,7 @@ class FlatProgram:
     def in_numpy(self, given: Mapping[int, Any], wanted: Sequence[int]) -> list[np.ndarray]:
         """The same from known arrays. Only a primitive that NumPy lacks is compiled."""
         with eval_context(), np.errstate(all="ignore"):
-            return list(map(np.asarray, self._evaluate(apply_in_numpy, given, wanted)))
+            return list(map(np.asarray, self._evaluate(_apply_in_numpy, given, wanted)))
 
     def call_in_numpy(self, leaves: Iterable[Any]) -> Any:
         """What the function gives, from the leaves of its arguments."""
@@ -105,7 +117,7 @@ class FlatProgram:
         last_reader = {slot: step for step in steps for slot in step.reads}
         last_reader |= dict.fromkeys(wanted)  # type: ignore[arg-type]
         for step in steps:
-            env |= zip(step.writes, apply(step.source, [env[slot] for slot in step.reads]))
+            env |= zip(step.writes, apply(step, [env[slot] for slot in step.reads]))
             for slot in {slot for slot in step.reads if last_reader[slot] is step}:
                 del env[slot]
         return [env[slot] for slot in wanted]
@@ -121,7 +133,7 @@ def flatten(function: Callable[..., Any], *arguments: Any) -> FlatProgram:
         constants[slot := next(numbers)] = value
         return slot
 
-    def inline(closed: Any, operands: Iterable[int]) -> list[int]:
+    def inline(closed: Any, operands: Iterable[int], outer: str = "") -> list[int]:
         """Append the equations of a jaxpr and of the calls in it; gives its output slots."""
         jaxpr = closed.jaxpr
         slots = dict(zip(jaxpr.invars, operands))
@@ -134,11 +146,12 @@ def flatten(function: Callable[..., Any], *arguments: Any) -> FlatProgram:
 
         for source in jaxpr.eqns:
             reads = tuple(map(slot_of, source.invars))
+            scope = outer or scope_of(source)
             if (called := called_jaxpr(source)) is not None:
-                writes = inline(called, reads)
+                writes = inline(called, reads, scope)
             else:
                 writes = [next(numbers) for _ in source.outvars]
-                steps.append(FlatEquation(source, reads, tuple(writes)))
+                steps.append(FlatEquation(source, reads, tuple(writes), scope))
             slots |= zip(source.outvars, writes)
         return list(map(slot_of, jaxpr.outvars))
 

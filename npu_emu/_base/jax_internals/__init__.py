@@ -17,6 +17,7 @@ from npu_emu._base.jax_internals.jaxprs import (
     is_broadcast,
     is_control_flow,
     is_literal,
+    scope_of,
 )
 from npu_emu._base.jax_internals.jit import (
     CPU_OPTIONS,
@@ -61,6 +62,7 @@ __all__ = [
     "linear_map",
     "materialised",
     "outermost_jit",
+    "scope_of",
     "shard_map",
     "tuned_jit",
 ]

@@ -43,6 +43,10 @@ def is_broadcast(equation: Equation) -> bool:
     return equation.primitive is jax.lax.broadcast_in_dim_p
 
 
+def scope_of(equation: Equation) -> str:
+    return str(equation.source_info.name_stack)
+
+
 def apply_equation(equation: Equation, operands: Sequence[Any]) -> Sequence[Any]:
     primitive = equation.primitive
     with equation.ctx.manager:

@@ -11,7 +11,6 @@ _RANDOM = "Random", "Bernoulli", "Multinomial"
 
 
 def not_modelled(nodes: Iterable[Node], target: Target, source: OnnxGraph) -> list[str]:
-    numerics = target.numerics
     ops = [(node.onnx_type, node.op) for node in nodes if isinstance(node.op, Op)]
     concerned = {
         "the order in which the cube adds": [name for name, op in ops if op.unit == "cube"],
@@ -23,16 +22,13 @@ def not_modelled(nodes: Iterable[Node], target: Target, source: OnnxGraph) -> li
             for node in graph.nodes
             if node.op_type.startswith(_RANDOM)
         ],
-        f"that the {numerics.chip.name} has no kernel": [
-            name for name, op in ops if numerics.chip.lacks(op.op_type)
-        ],
     }
-    caveats = ["operator fusion, which skips some of the roundings between nodes (see --fusion)"]
+    caveats = [
+        "operator fusion, which skips some of the roundings between nodes, and which you turned off"
+    ]
     if target.fusions:
         caveats = [
             "the fusions of attention and of average pooling, and any that are not published"
         ]
     caveats += [f"{what} ({', '.join(sorted(set(t)))})" for what, t in concerned.items() if t]
-    if "mix" in numerics.precision:
-        caveats.append("the toolkit's own mix lists, which these only approximate")
     return caveats

@@ -22,11 +22,12 @@ from npu_emu.checks.accuracy.scores import Scores
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.checks.accuracy.unsettled import unknown_attributes
 from npu_emu.checks.accuracy.verdict import OutputVerdict
-from npu_emu.checks.data.datasets import Dataset, Sample, Unusable
+from npu_emu.checks.data.datasets import Dataset, Inputs, Sample, Unusable
 from npu_emu.checks.data.images import Preprocess
 from npu_emu.compiler.graph import OnnxOutput
 from npu_emu.errors import NpuEmuError, blame, require, require_known
 from npu_emu.frontend.onnx_io.file import ModelLike
+from npu_emu.frontend.refusals import lacking_operators
 from npu_emu.layout.tensor import as_tensor, to_numpy
 from npu_emu.runtime import Model
 
@@ -37,9 +38,9 @@ _RANDOM = (
 
 def compare(
     model: Model,
-    inputs: Any,
+    inputs: Inputs,
     *,
-    expected: Any = None,
+    expected: Inputs | None = None,
     dump: PathLike | None = None,
     metric: Any = None,
     preprocess: Preprocess | None = None,
@@ -170,8 +171,9 @@ def _doubts(
     survey: Survey, against_own: list[OutputVerdict], device: DeviceCheck | None
 ) -> list[str]:
     """Each reason why the comparison could not pass, though nothing failed."""
-    doubts = []
-    doubts += unknown_attributes(survey.layers.experiment.model.compiler.source.graph)
+    compiler = survey.experiment.model.compiler
+    doubts = unknown_attributes(compiler.source.graph)
+    doubts += lacking_operators(compiler.numerics, compiler.source.graph)
     doubts += survey.layers.undefined
     if not survey.telling:
         doubts.append(

@@ -28,6 +28,6 @@ def fusion_notes(experiment: Experiment, reference: Reference, stretch: Sequence
     if made and not target.fusions and experiment.shortfall(fused, reference) < 1:
         found.append(
             f"The device may never run this node: ATC's {made.name} fuses it, and the outputs then "
-            "pass on this sample. Check that with --fusion, or load(fusion=True)."
+            "pass on this sample. Check that with fusion on."
         )
     return found

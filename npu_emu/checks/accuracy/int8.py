@@ -21,10 +21,10 @@ from npu_emu.compiler.passes import Target
 from npu_emu.errors import blame, require, require_known
 from npu_emu.frontend.onnx_io.file import ModelLike
 from npu_emu.frontend.onnx_io.tensors import Declared
+from npu_emu.frontend.refusals import is_deploy_model
 from npu_emu.frontend.source import OnnxGraph
 from npu_emu.runtime import Model, load
 from npu_emu.runtime.compiler import Compiler
-from npu_emu.runtime.int8_rules import is_deploy_model
 from npu_emu.target.numerics import REFERENCE
 
 _WITNESSES, _MOST_TRIALS = 4, 48
@@ -107,8 +107,7 @@ class Int8Check:
         )
         with blame("the float model"):
             if not isinstance(model, Model):
-                frontend = self._deploy.options.frontend
-                cut = self._deploy.output_names if frontend.outputs else None
+                cut = self._deploy.output_names if self._deploy.options.outputs else None
                 model = load(model, precision="reference", outputs=cut)
             graph = model.compiler.source.graph
             require(not is_deploy_model(graph), "it is a deploy model itself")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from npu_emu.frontend.onnx_io.int8 import AVERAGES, PRODUCTS
 from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "GlobalAveragePool")
 # Keeps the names of the two files apart in one graph.
 _FOREIGN = "(other model) "
 
@@ -107,7 +107,9 @@ def _int8_nodes(dequant: OnnxNode, makers: Mapping[str, OnnxNode]) -> tuple[Onnx
             return ()
         nodes.insert(0, maker)
     first, layer, *others = (node.op_type for node in nodes)
-    is_layer = first == "AscendQuant" and layer in _LAYERS and others[:-1] in ([], ["Add"])
+    is_layer = (
+        first == "AscendQuant" and layer in (*PRODUCTS, *AVERAGES) and others[:-1] in ([], ["Add"])
+    )
     return tuple(nodes) if is_layer else ()
 
 

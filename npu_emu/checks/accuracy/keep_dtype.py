@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from npu_emu._base.arguments import as_tolerance
 from npu_emu._base.reporting.progress import counter
@@ -12,7 +11,7 @@ from npu_emu.checks.accuracy.experiment import Experiment, Reference
 from npu_emu.checks.accuracy.locating import damaging_stretch
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.checks.accuracy.suspects import Suspects
-from npu_emu.checks.data.datasets import Dataset, Sample, Unusable
+from npu_emu.checks.data.datasets import Dataset, Inputs, Sample, Unusable
 from npu_emu.checks.data.images import Preprocess
 from npu_emu.errors import NpuEmuError, warn
 from npu_emu.runtime import Model
@@ -54,7 +53,11 @@ class _OutOfTime(Exception):
 
 
 def suggest_keep_dtype(
-    model: Model, inputs: Any, seconds: float | None = None, *, preprocess: Preprocess | None = None
+    model: Model,
+    inputs: Inputs,
+    seconds: float | None = None,
+    *,
+    preprocess: Preprocess | None = None,
 ) -> KeptNodes:
     """Find nodes for `load(keep_dtype=...)`, with which the outputs pass `compare`.
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from npu_emu._base import limits
 from npu_emu._base.arguments import as_integer, as_integers, as_path, require_type
@@ -34,7 +35,7 @@ def read_tensor(
     origin_shape: Sequence[int] | None = None,
     *,
     origin_format: Format | str | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     c0: int | None = None,
     groups: int = 1,
     name: str | None = None,

@@ -13,14 +13,14 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from npu_emu._base.arguments import require_type
-from npu_emu._base.storage import accessing, protect
+from npu_emu._base.storage import PathLike, accessing, protect
 from npu_emu.checks.data.image_bytes import read_image_bytes
 from npu_emu.checks.data.images import IMAGE_SUFFIXES, Preprocess, UnstatedScale, read_image
 from npu_emu.checks.data.inputs import read_file_as_input, read_file_by_name
 from npu_emu.errors import NpuEmuError, require, require_known
 from npu_emu.frontend.image_input import ImageInput
 from npu_emu.frontend.onnx_io.tensors import Declared
-from npu_emu.runtime.inputs import by_name
+from npu_emu.runtime.inputs import Feeds, by_name
 
 # Any other file in a folder is a sample, so one that cannot be read bars a pass.
 _NO_SAMPLE = re.compile(
@@ -28,6 +28,9 @@ _NO_SAMPLE = re.compile(
     r"|.*\.(txt|md|rst|log|names|[ct]sv|jsonl?|xml|ya?ml|toml|ini|cfg|html|pdf|li?st|docx|xlsx)",
     re.IGNORECASE,
 )
+
+Inputs = Feeds | PathLike | Mapping[str, PathLike] | Iterable[Feeds | PathLike]
+"""One sample; a file or a folder; one of those for each input; or any number of samples."""
 
 _Entry = tuple[str, Any]
 """A sample's name, and the sample as it was given: arrays, or the files that hold them."""

@@ -19,7 +19,7 @@ from npu_emu.frontend.source import Source
 from npu_emu.layout.tensor import to_numpy
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
-from npu_emu.runtime.options import Options
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.target.numerics import REFERENCE
 
 _MODEL, _INPUTS, _EXPECTED = "model.onnx", "inputs.npz", "expected.npz"
@@ -32,7 +32,7 @@ def reserve_files(folder: Path) -> None:
 
 @guarded()
 def save_nodes(
-    model: Model, inputs: Any, folder: PathLike, first: str, last: str | None = None
+    model: Model, inputs: Feeds, folder: PathLike, first: str, last: str | None = None
 ) -> None:
     """Save the nodes from `first` to `last` as model.onnx in `folder`.
 
@@ -70,9 +70,10 @@ def save_nodes(
         whole.initializers.pop(name).const_value = None
     excerpt = Excerpt(whole, file.path, first, last or first)
     inner = tuple(name for name in (*excerpt.inputs, *excerpt.outputs) if name not in feeds)
-    frontend = replace(compiler.options.frontend, outputs=inner, output_dtype=None)
-    graph = with_input_shapes(read_graph(proto, file.path, frontend), frontend.shapes)
-    plain = Compiler(Source(graph, file), Options(frontend, Target(REFERENCE)))
+    options = replace(compiler.options.whole(), target=Target(REFERENCE), outputs=inner)
+    shapes = compiler.source.shapes
+    graph = with_input_shapes(read_graph(proto, file.path, options), shapes)
+    plain = Compiler(Source(graph, shapes, file), options)
     taken = {entry.name: _as_the_file_takes(entry, feeds[entry.name]) for entry in compiler.inputs}
     feeds = plain.feeds(feeds | taken)
     arrays = feeds | Model(plain)(feeds)

@@ -1,7 +1,6 @@
 """`compare_generation`."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,15 +17,15 @@ from npu_emu.checks.data.datasets import Sample
 from npu_emu.checks.generation.decoder import Decoder, Feeds
 from npu_emu.checks.generation.report import Generation, TokenStep
 from npu_emu.errors import blame, require
+from npu_emu.frontend.refusals import is_deploy_model
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
-from npu_emu.runtime.int8_rules import is_deploy_model
 from npu_emu.target.numerics.dtypes import FLOAT32
 
 _LOGITS = Criterion(OutputPath())
 
 
-def compare_generation(model: Model, inputs: Any, tokens: int = 32) -> Generation:
+def compare_generation(model: Model, inputs: Feeds, tokens: int = 32) -> Generation:
     """Decode greedily in the model's mode and in float32, and say whether the texts agree.
 
     Args:

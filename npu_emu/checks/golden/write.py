@@ -35,6 +35,7 @@ from npu_emu.errors import NpuEmuError, require
 from npu_emu.ops import Op
 from npu_emu.ops.core.op import with_inputs
 from npu_emu.runtime import Model
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.target.numerics import REFERENCE, Numerics
 
 
@@ -62,7 +63,7 @@ class GoldenReport(Report):
 @guarded()
 def write_golden(
     subject: Model | Op,
-    inputs: Any,
+    inputs: Feeds,
     folder: PathLike,
     *,
     numerics: Numerics | None = None,

@@ -29,13 +29,14 @@ from npu_emu.ops import Op
 from npu_emu.ops.core.op import with_inputs
 from npu_emu.ops.core.operands import descs_of
 from npu_emu.runtime import Model
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.target.numerics import REFERENCE, Numerics
 from npu_emu.target.numerics.dtypes import is_float
 
 
 def check_gradients(
     subject: Model | Op | Callable[..., Any],
-    inputs: Any,
+    inputs: Feeds,
     backward: Callable[..., Any] | None = None,
     *,
     layout: Literal["origin", "device"] = "origin",

@@ -28,6 +28,7 @@ from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime import Model
 from npu_emu.runtime.executor import Executor
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.runtime.width import uses_x64
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import is_float, x64_scope
@@ -42,7 +43,7 @@ _AMPLIFIES = "the model amplifies rounding: each node of the tiled run is within
 
 def check_tiling(
     model_or_op: Model | Op,
-    inputs: Any,
+    inputs: Feeds,
     tiles: int | ByAxis | None = None,
     *,
     devices: Devices | None = None,

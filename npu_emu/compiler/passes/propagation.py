@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from npu_emu.compiler.graph import Graph, Node, Value
 from npu_emu.compiler.graph.ir import map_subgraphs
-from npu_emu.errors import blame
+from npu_emu.errors import AtcRefusal, blame
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Signature
 
@@ -38,7 +38,11 @@ def propagate(graph: Graph, rule: Rule) -> Graph:
     steps = []
     for node in graph.steps:
         with blame(f"node {node.onnx_name!r}"):
-            steps.append(updated(node))
+            try:
+                steps.append(updated(node))
+            except AtcRefusal as error:
+                error.node = error.node or node.onnx_name
+                raise
         defined |= {value.name: value for value in steps[-1].results}
     return replace(graph, steps=tuple(steps), carried=as_defined(graph.carried))
 

@@ -1,35 +1,29 @@
 """`adapt`, and the checks of its arguments."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Unpack
 
 from npu_emu._base.arguments import as_path
 from npu_emu._base.storage import PathLike
-from npu_emu.checks.data.datasets import Dataset
+from npu_emu.checks.data.datasets import Dataset, Inputs
 from npu_emu.checks.data.images import Preprocess
-from npu_emu.editing.adapting.command import input_shape_flag
 from npu_emu.editing.adapting.job import AdaptJob
 from npu_emu.editing.adapting.report import Adaptation
 from npu_emu.editing.drafting.files import OutputFiles
 from npu_emu.frontend.onnx_io.file import ModelLike
-from npu_emu.frontend.precheck.check import as_input_shapes
-from npu_emu.runtime import load
-from npu_emu.target.atc.shape_flags import ANY_SIZE
+from npu_emu.frontend.options import AllKeywords, Options
 from npu_emu.target.chips import DEFAULT_SOC, Chip
-from npu_emu.target.numerics import Numerics
 
 
 def adapt(
     model: ModelLike,
-    inputs: Any,
+    inputs: Inputs,
     output: PathLike,
     soc: str | Chip = DEFAULT_SOC,
     precision: str = "force_fp16",
     *,
-    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
     preprocess: Preprocess | None = None,
     seconds: float | None = None,
+    **options: Unpack[AllKeywords],
 ) -> Adaptation:
     """Write an equivalent model that ATC converts, and that passes `compare` on `soc`.
 
@@ -41,10 +35,9 @@ def adapt(
         output: the new ONNX file. Its external data and its keep_dtype file go beside it.
         soc: a --soc_version name.
         precision: a --precision_mode or --precision_mode_v2 name.
-        input_shapes: shapes by input name, to which the new file is bound. None or -1 keeps a
-            dimension free, and so does leaving the input out.
         preprocess: how image files become inputs.
         seconds: end the search for nodes to keep after this long.
+        **options: those of `load`. The new file is bound to the sizes in `input_shapes`.
 
     Returns:
         A report with `ok`, `changes`, `uncured`, `keep_dtype` and `atc_command`.
@@ -64,19 +57,10 @@ def adapt(
         >>> npu.check_conversion("adapted.onnx").ok
         True
     """
-    numerics = Numerics(soc, precision)
-    shapes = {
-        name: tuple(ANY_SIZE if size is None else size for size in shape)
-        for name, shape in as_input_shapes(input_shapes).items()
-    }
-    loader = partial(load, soc=soc, precision=precision, input_shape=input_shape_flag(shapes))
     return AdaptJob(
         model,
         OutputFiles(as_path("output", output)),
-        numerics,
-        shapes,
-        load=loader,
-        load_whole=loader,
-        open_dataset=lambda loaded: Dataset(loaded.compiler.accepted_inputs, inputs, preprocess),
-        seconds=seconds,
+        Options.from_keywords(soc, precision, **options),
+        lambda loaded: Dataset(loaded.compiler.accepted_inputs, inputs, preprocess),
+        seconds,
     ).run()

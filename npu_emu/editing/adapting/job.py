@@ -1,20 +1,14 @@
 """One run of `adapt`: rewrite, prove, tune, check, and only then write."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from npu_emu._base.arguments import as_tolerance
 from npu_emu._base.storage import guarded, scratch_folder
-from npu_emu.checks.accuracy.experiment import Experiment
 from npu_emu.checks.data.datasets import Dataset
-from npu_emu.editing.adapting.command import (
-    atc_command,
-    input_shape_flag,
-    shapes_of_samples,
-    without_ranges,
-)
+from npu_emu.editing.adapting.command import for_adapted_file, with_shapes_of_samples
 from npu_emu.editing.adapting.pipeline import rewrite
 from npu_emu.editing.adapting.report import Adaptation
 from npu_emu.editing.drafting.draft import Draft, Uncured
@@ -29,14 +23,13 @@ from npu_emu.editing.precision.tuning import (
     rescale_overflows,
 )
 from npu_emu.errors import NoKernel, NpuEmuError, muted, require
-from npu_emu.frontend.onnx_io.file import ModelLike, path_of, read_proto
-from npu_emu.frontend.onnx_io.text import with_text_names
-from npu_emu.frontend.precheck import ConversionReport, check_conversion
+from npu_emu.frontend.onnx_io.file import ModelLike
+from npu_emu.frontend.options import Options
+from npu_emu.frontend.precheck import ConversionReport, find_all
 from npu_emu.frontend.reading import UnsupportedNodes
-from npu_emu.ops import Op
 from npu_emu.runtime import Model
-from npu_emu.target.atc.shape_flags import Shape
-from npu_emu.target.numerics import Numerics
+from npu_emu.runtime.loading import load_with
+from npu_emu.target.atc.command_rules import is_plain_path
 
 _STILL_FREE = "The file keeps its free dimensions, and the command binds them as the samples do."
 _BIND_THEM = "Some edits need sizes, so --input_shape (input_shapes=) may cure more."
@@ -49,40 +42,39 @@ class _Trial:
     path: Path
     proof: Proof | None = None
     tuning: Tuning = field(default_factory=Tuning)
-    without_kernel: Sequence[Uncured] = ()
 
 
 @dataclass(frozen=True)
 class AdaptJob:
-    """What to adapt, and how to emulate it.
-
-    Attributes:
-        shapes: what --input_shape gives.
-        load: loads a model as ATC is to convert it.
-        load_whole: the same with all its outputs, each in its own dtype.
-        atc_flags: further flags for the ATC command, which `load` takes into account.
-    """
+    """The arguments of `adapt`."""
 
     model: ModelLike
     files: OutputFiles
-    numerics: Numerics
-    shapes: Mapping[str, Shape]
-    load: Callable[[ModelLike], Model]
-    load_whole: Callable[[ModelLike], Model]
+    options: Options
     open_dataset: Callable[[Model], Dataset]
     seconds: float | None = None
-    atc_flags: Mapping[str, object] = field(default_factory=dict)
 
     @guarded()
     def run(self) -> Adaptation:
-        require(not self.numerics.is_reference, 'ATC has no mode "reference"; name one of its own')
+        numerics = self.options.target.numerics
+        require(not numerics.is_reference, 'ATC has no mode "reference"; name one of its own')
+        require(
+            numerics.hf32_conv or not numerics.hf32_matmul,
+            "no flag of ATC's gives HF32 to matrix products alone",
+        )
         if self.seconds is not None:
             as_tolerance("seconds", self.seconds)
         try:
             original = self._load_quietly(self.model)
         except UnsupportedNodes as error:
             original, unsupported = None, ", ".join(error.nodes)
-        draft, uncured = self._rewrite()
+        draft, uncured = rewrite(self.model, self.options)
+        options = for_adapted_file(self.options, draft).retyped(keep_dtype=None)
+        self.files.reserve(
+            draft,
+            self.files.keep_dtype,
+            *options.atc_flags(self.files.stem)[1].keys() - {self.files.keep_dtype},
+        )
         with ExitStack() as stack:
             scratch = stack.enter_context(scratch_folder())
             samples: Samples = ()
@@ -99,23 +91,21 @@ class AdaptJob:
                     "inputs; give --input, or another output",
                 )
                 samples = stack.enter_context(dataset.repeatable())
-                trial = self._try(draft, scratch, original, dataset, samples)
-            return self._finish(
-                draft, trial, uncured, shapes_of_samples(draft, self.shapes, samples)
-            )
+                trial = self._try(draft, scratch, original, dataset, samples, options)
+            return self._finish(draft, trial, uncured, options, samples)
 
     @property
     def _has_earlier_list(self) -> bool:
         return self.files.keep_dtype.exists() and self.files.keep_dtype.stat().st_size > 0
 
-    def _rewrite(self) -> tuple[Draft, list[Uncured]]:
-        proto, path = with_text_names(read_proto(self.model)), path_of(self.model)
-        draft, uncured = rewrite(proto, path, self.numerics.chip, without_ranges(self.shapes))
-        self.files.reserve(draft, self.files.keep_dtype)
-        return draft, uncured
-
     def _try(
-        self, draft: Draft, scratch: Path, original: Model, dataset: Dataset, samples: Samples
+        self,
+        draft: Draft,
+        scratch: Path,
+        original: Model,
+        dataset: Dataset,
+        samples: Samples,
+        options: Options,
     ) -> _Trial:
         def written_and_proved() -> tuple[Path, Proof]:
             path = self.files.write_trial(draft, scratch)
@@ -129,43 +119,41 @@ class AdaptJob:
         if not proof.ok:
             return _Trial(path, proof)
         try:
-            comparison, survey = compared(self.load(path), (), dataset, samples)
+            comparison, survey = compared(load_with(path, options), (), dataset, samples)
         except NoKernel as error:
             return _Trial(path, proof, Tuning(obstacle=str(error)))
         if dataset.is_random:  # Nothing is tuned to made-up values.
             tuning = Tuning(sorted(survey.experiment.target.keep_dtype), comparison)
-            return _Trial(path, proof, tuning, list(_without_kernel(survey.experiment)))
+            return _Trial(path, proof, tuning)
         if kept := rescale_overflows(draft, survey, samples):
             remove_leftovers(draft)
             path, proof = written_and_proved()
             if not proof.ok:
                 return _Trial(path, proof)
-            comparison, survey = compared(self.load(path), kept, dataset, samples)
+            comparison, survey = compared(load_with(path, options), kept, dataset, samples)
         tuning = find_kept_nodes(comparison, survey, dataset, samples, self.seconds)
-        return _Trial(path, proof, tuning, list(_without_kernel(survey.experiment)))
+        return _Trial(path, proof, tuning)
 
     def _finish(
-        self, draft: Draft, trial: _Trial, uncured: list[Uncured], sampled: Mapping[str, Shape]
+        self, draft: Draft, trial: _Trial, uncured: list[Uncured], given: Options, samples: Samples
     ) -> Adaptation:
-        files, chip, kept = self.files, self.numerics.chip, list(trial.tuning.keep_dtype)
-        shapes = {**self.shapes, **sampled}
-        conversion = check_conversion(trial.path, chip, input_shapes=without_ranges(shapes))
+        files, comparison = self.files, trial.tuning.comparison
+        kept = list(trial.tuning.keep_dtype) if comparison else sorted(given.target.keep_dtype)
+        options = with_shapes_of_samples(given, draft, samples)
+        sampled = options.typed != given.typed
+        # ATC tests --output as it is typed, and the folder may as well be the current one.
+        stem = files.stem if is_plain_path(files.stem.parent) else files.stem.name
+        options = replace(options, target=replace(options.target, keep_dtype=frozenset(kept)))
+        options = options.retyped(output=given.typed.get("output", str(stem)))
+        flags, companions = options.atc_flags(files.stem)
+        printed = options.retyped(**flags, model=str(files.model))
+        conversion = ConversionReport(options.chip.name, tuple(find_all(trial.path, printed)))
         is_wrong = trial.proof is not None and not trial.proof.ok
-        comparison = trial.tuning.comparison
         if not is_wrong:
             # Only a pass shows that an earlier list is no longer needed.
-            is_listed = kept or (self._has_earlier_list and comparison and comparison.ok)
-            lines = "".join(f"{name}\n" for name in kept)
-            files.publish(trial.path, {files.keep_dtype: lines} if is_listed else {})
-        flags = {
-            "model": files.model,
-            "output": files.model.with_suffix(""),
-            "soc_version": chip.name,
-            "precision_mode": self.numerics.precision,
-            "input_shape": input_shape_flag(shapes),
-            **self.atc_flags,
-            "keep_dtype": files.keep_dtype if kept else None,
-        }
+            if kept or (self._has_earlier_list and comparison and comparison.ok):
+                companions[files.keep_dtype] = "".join(f"{name}\n" for name in kept)
+            files.publish(trial.path, companions)
         uncured = [*uncured, *_left_over(conversion, trial)]
         return Adaptation(
             output=None if is_wrong else files.model,
@@ -176,30 +164,20 @@ class AdaptJob:
             proof=trial.proof,
             conversion=conversion,
             comparison=comparison,
-            atc_command="" if is_wrong else atc_command(flags),
+            atc_command="" if is_wrong else options.atc_command(files.model),
             notes=[_STILL_FREE, *([_BIND_THEM] if uncured else [])] if sampled else [],
         )
 
     def _load_quietly(self, model: ModelLike) -> Model:
         """What ATC would say of the original is no news, and `load` says it of the new model."""
         with muted():
-            return self.load_whole(model)
-
-
-def _without_kernel(experiment: Experiment) -> Iterator[Uncured]:
-    """The emulator runs these with a warning, and the pre-check knows only their parsers."""
-    chip = experiment.target.numerics.chip
-    for name, lowered in experiment.nodes.items():
-        for op in (node.op for node in lowered.values()):
-            if isinstance(op, Op) and chip.lacks(op.op_type):
-                yield Uncured(name, experiment.op_type(name), f"{chip.name} has no {op.op_type}")
+            return load_with(model, self.options.whole())
 
 
 def _left_over(conversion: ConversionReport, trial: _Trial) -> Iterator[Uncured]:
     """A dropped attribute counts, though ATC takes it: the device would compute something else."""
     if trial.proof and trial.proof.fault:
         yield Uncured("", "", trial.proof.fault)
-    yield from trial.without_kernel
     for found in conversion.findings:
         if found.severity == "error" or found.cause == "dropped_attribute":
             yield Uncured(found.node, found.op_type, f"{found.message}; {found.cure}")

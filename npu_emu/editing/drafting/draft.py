@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 
 from npu_emu.compiler.graph import Names
-from npu_emu.editing.drafting.values import subgraphs
 from npu_emu.errors import blame
 from npu_emu.frontend.onnx_io.normalise import normal_domain, normalise
 from npu_emu.frontend.onnx_io.tensors import contents
+from npu_emu.frontend.onnx_io.values import subgraphs
 from npu_emu.frontend.registry import has_custom_parser
 
 Kind = Literal["graph", "opset", "replace", "fold", "attribute", "int64", "rescale"]
@@ -46,7 +46,9 @@ class Draft:
         side_files: where the original keeps its external data.
     """
 
-    def __init__(self, proto: onnx.ModelProto, path: Path | None) -> None:
+    def __init__(
+        self, proto: onnx.ModelProto, path: Path | None, shapes_only: bool = False
+    ) -> None:
         own_copy = onnx.ModelProto()
         own_copy.CopyFrom(proto)  # onnx-ir renames a tensor in the proto that it came from.
         self.model = normalise(own_copy, has_custom_parser)
@@ -62,7 +64,7 @@ class Draft:
         self._own_types = {node.name or "": node.op_type for node in self.nodes()}
         self.node_names = Names(self._own_types)
         self.value_names = Names(value.name or "" for value in self.values())
-        self._map_external_data(path)
+        self._map_external_data(path, shapes_only)
 
     @property
     def opset(self) -> int:
@@ -94,14 +96,13 @@ class Draft:
         self.graph.register_initializer(value)
         return value
 
-    def _map_external_data(self, path: Path | None) -> None:
+    def _map_external_data(self, path: Path | None, shapes_only: bool) -> None:
         def mapped(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
             if not isinstance(tensor, ir.ExternalTensor):
                 return tensor
             with blame(f"tensor {tensor.name!r}"):
-                array = contents(tensor, path)
-            assert path is not None
-            self.side_files.add(path.parent / tensor.location)
+                array = contents(tensor, path, shapes_only)
+            self.side_files.add(Path(path or "").parent / tensor.location)
             return ir.Tensor(array, tensor.dtype, name=tensor.name)
 
         for value in self.values():

@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from npu_emu._base.storage import accessing, reserve, staged_folder
 from npu_emu.editing.drafting.draft import Draft
-from npu_emu.editing.drafting.values import stored_bytes
 from npu_emu.errors import require
+from npu_emu.frontend.onnx_io.values import stored_bytes
 
 # Protobuf holds 2 GiB, and the graph needs some of that.
 _MOST_INLINE_BYTES = 1800 << 20
@@ -35,8 +35,12 @@ class OutputFiles:
         return self.model.with_name(f"{self.model.name}.data")
 
     @property
+    def stem(self) -> Path:
+        return self.model.with_suffix("")
+
+    @property
     def keep_dtype(self) -> Path:
-        return self.model.with_name(f"{self.model.stem}_keep_dtype.cfg")
+        return Path(f"{self.stem}_keep_dtype.cfg")
 
     def reserve(self, draft: Draft, *companions: Path) -> None:
         """Refuse now what `publish` would refuse after the work."""

@@ -1,7 +1,7 @@
 """Edits of the model as a whole: its inputs, its names, its imports and what nothing reads."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import onnx
@@ -9,12 +9,11 @@ import onnx_ir as ir
 
 from npu_emu.compiler.passes.target import OP_TYPE_PREFIX
 from npu_emu.editing.drafting.draft import Draft, discard
-from npu_emu.editing.drafting.inference import schema_of
-from npu_emu.editing.drafting.values import Extents, describe_as, extents, subgraphs
 from npu_emu.errors import require, require_known
+from npu_emu.frontend.onnx_io.inference import schema_of
 from npu_emu.frontend.onnx_io.normalise import is_standard
 from npu_emu.frontend.onnx_io.scopes import scopes
-from npu_emu.frontend.precheck.skeleton import InputShapes
+from npu_emu.frontend.onnx_io.values import Extents, describe_as, extents, subgraphs
 from npu_emu.target.atc.parsers import DEFAULT_DOMAIN, parser_table
 
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
@@ -54,7 +53,7 @@ def separate_weights_from_inputs(draft: Draft) -> None:
 
 
 @contextmanager
-def bound_shapes(draft: Draft, input_shapes: InputShapes) -> Iterator[None]:
+def bound_shapes(draft: Draft, input_shapes: Mapping[str, Extents]) -> Iterator[None]:
     """Bind the inputs. In the body, no shape is known unless it follows from theirs.
 
     The shapes that a file declares for other tensors may be those of one traced example. And no

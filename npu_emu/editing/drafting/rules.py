@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from npu_emu._base import limits
 from npu_emu.editing.drafting.draft import Draft, Kind
-from npu_emu.editing.drafting.inference import infer, schema_of
+from npu_emu.frontend.onnx_io.inference import infer, schema_of
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.editing.drafting.values import Unsettled, subgraphs
+from npu_emu.frontend.onnx_io.values import Unsettled, subgraphs
 from npu_emu.errors import NpuEmuError, require
 
 Rewrite = Callable[[Site], Results | None]

@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from npu_emu.editing.drafting.draft import Draft, discard
-from npu_emu.editing.drafting.inference import infer
-from npu_emu.editing.drafting.values import (
+from npu_emu.frontend.onnx_io.inference import infer
+from npu_emu.frontend.onnx_io.normalise import find_schema
+from npu_emu.frontend.onnx_io.values import (
     Unsettled,
     attribute,
     contents,
@@ -16,7 +17,6 @@ from npu_emu.editing.drafting.values import (
     int64s,
     settled,
 )
-from npu_emu.frontend.reading import find_schema
 
 Operand = ir.Value | np.ndarray | None
 Results = ir.Value | np.ndarray | Sequence[Operand]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npu_emu.editing.drafting.draft import Draft, discard
-from npu_emu.editing.drafting.values import attribute, contents
+from npu_emu.frontend.onnx_io.values import attribute, contents
 from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")

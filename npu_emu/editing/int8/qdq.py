@@ -10,9 +10,9 @@ from npu_emu.checks.data.records import Record
 from npu_emu.editing.drafting.draft import Draft, discard
 from npu_emu.editing.drafting.evaluation import by_emulator
 from npu_emu.editing.drafting.housekeeping import remove_leftovers
-from npu_emu.editing.drafting.inference import as_proto
+from npu_emu.frontend.onnx_io.inference import as_proto
 from npu_emu.editing.drafting.site import Site
-from npu_emu.editing.drafting.values import attribute
+from npu_emu.frontend.onnx_io.values import attribute
 from npu_emu.editing.int8.layers import (
     WEIGHTED,
     Layer,

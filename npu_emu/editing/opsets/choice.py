@@ -5,7 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from npu_emu.editing.drafting.draft import Draft
-from npu_emu.editing.drafting.inference import schema_of
+from npu_emu.frontend.onnx_io.inference import schema_of
 from npu_emu.target.atc.parsers import ADVISED_OPSET, DEFAULT_DOMAIN, PARSED_OPSETS, parser_table
 
 # Most of ATC's own operators are registered no further than opset 16.

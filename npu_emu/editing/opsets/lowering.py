@@ -5,10 +5,10 @@ import onnx
 import onnx_ir as ir
 
 from npu_emu.editing.drafting.draft import Draft, Uncured
-from npu_emu.editing.drafting.inference import schema_of
-from npu_emu.editing.drafting.values import Unsettled, attribute
 from npu_emu.editing.opsets.steps import ONLY_NEW_DTYPES, STEPS, Form, Obstacle
-from npu_emu.frontend.reading import find_schema
+from npu_emu.frontend.onnx_io.inference import schema_of
+from npu_emu.frontend.onnx_io.normalise import find_schema
+from npu_emu.frontend.onnx_io.values import Unsettled, attribute
 
 _IR_VERSION = 8
 """That of opsets 15 to 18."""

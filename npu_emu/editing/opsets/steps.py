@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from npu_emu.editing.drafting.site import Operand
-from npu_emu.editing.drafting.values import dtype_of, extent, int64s, integers, rank
+from npu_emu.frontend.onnx_io.values import dtype_of, extent, int64s, integers, rank
 
 
 class Obstacle(Exception):

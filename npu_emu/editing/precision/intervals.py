@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from npu_emu.editing.drafting.inference import schema_of
-from npu_emu.editing.drafting.values import (
+from npu_emu.frontend.onnx_io.inference import schema_of
+from npu_emu.frontend.onnx_io.values import (
     Unsettled,
     attribute,
     contents,

@@ -4,13 +4,12 @@ import numpy as np
 import onnx_ir as ir
 
 from npu_emu.editing.drafting.draft import Draft
-from npu_emu.editing.drafting.inference import schema_of
 from npu_emu.editing.drafting.rules import Rule, sweep
 from npu_emu.editing.drafting.site import Operand, Results, Site
-from npu_emu.editing.drafting.values import contents, settled
 from npu_emu.editing.precision.intervals import Intervals
-from npu_emu.target.atc.core_dtypes import core_dtypes
-from npu_emu.target.atc.parsers import DEFAULT_DOMAIN, parser_table
+from npu_emu.frontend.onnx_io.inference import schema_of
+from npu_emu.frontend.onnx_io.values import contents, settled
+from npu_emu.target.atc.parsers import device_op_of
 from npu_emu.target.chips import Chip
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
@@ -21,13 +20,11 @@ _CANDIDATES = """Abs ArgMax ArgMin Clip CumSum Equal Expand Greater GreaterOrEqu
 
 
 def narrow_int64(draft: Draft, chip: Chip) -> None:
-    if not core_dtypes(chip):
-        return
-    intervals, kernels = Intervals(draft.nodes()), core_dtypes(chip)
+    intervals = Intervals(draft.nodes())
     safe = {node for node in draft.nodes() if node.op_type in _CANDIDATES.split()}
 
     def gains(op_type: str) -> bool:
-        dtypes = kernels.get(parser_table()[DEFAULT_DOMAIN, op_type].device_ops[0]) or ()
+        dtypes = chip.kernels(device_op_of("", op_type)).core or ()
         return "int32" in dtypes and "int64" not in dtypes
 
     def fits(node: ir.Node) -> bool:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from npu_emu.checks.accuracy.ranges import ValueRange
 from npu_emu.editing.drafting.draft import Draft
 from npu_emu.editing.drafting.site import Operand, Site
-from npu_emu.editing.drafting.values import contents, extents
+from npu_emu.frontend.onnx_io.values import contents, extents
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 _LARGEST, _SMALLEST_NORMAL = float(np.finfo(np.float16).max), float(np.finfo(np.float16).tiny)

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from npu_emu._base.arguments import as_flag, as_integer, as_names, as_path
 from npu_emu._base.storage import PathLike, accessing, guarded, scratch_folder
 from npu_emu.checks.accuracy.preprocessing import PreprocessingCheck
-from npu_emu.checks.data.datasets import Dataset, Sample, Unusable
+from npu_emu.checks.data.datasets import Dataset, Inputs, Sample, Unusable
 from npu_emu.checks.data.images import Preprocess
 from npu_emu.checks.data.records import format_records, read_records
+from npu_emu.compiler.passes import Target
 from npu_emu.editing.drafting.draft import Draft
 from npu_emu.editing.drafting.files import OutputFiles
 from npu_emu.editing.drafting.housekeeping import remove_leftovers, separate_weights_from_inputs
@@ -23,15 +23,20 @@ from npu_emu.editing.int8.qdq import QDQ, convert_qdq
 from npu_emu.editing.quantising.calibration import calibrate
 from npu_emu.editing.quantising.deploy import POOLINGS, find_layers, write_layers
 from npu_emu.editing.quantising.report import Quantisation
-from npu_emu.errors import muted, require, require_known
+from npu_emu.errors import NpuEmuError, muted, require, require_known
 from npu_emu.frontend.onnx_io.file import ModelLike, path_of, read_proto
 from npu_emu.frontend.onnx_io.text import with_text_names
-from npu_emu.runtime import Model, load
+from npu_emu.frontend.options import AllKeywords, Options
+from npu_emu.frontend.refusals import refused_flags
+from npu_emu.runtime import Model
+from npu_emu.runtime.loading import load_with
+from npu_emu.target.chips import DEFAULT_SOC, Chip
+from npu_emu.target.numerics import REFERENCE
 
 
 def quantise(
     model: ModelLike,
-    inputs: Any,
+    inputs: Inputs | None,
     output: PathLike,
     *,
     skip: Iterable[str] = (),
@@ -39,6 +44,9 @@ def quantise(
     symmetric: bool = False,
     batch_num: int | None = None,
     preprocess: Preprocess | None = None,
+    soc: str | Chip = DEFAULT_SOC,
+    precision: str = "force_fp16",
+    **options: Unpack[AllKeywords],
 ) -> Quantisation:
     """Write an INT8 deploy model for ATC as AMCT does, and beside it NAME_record.txt.
 
@@ -54,9 +62,12 @@ def quantise(
         symmetric: calibrate data with an offset of 0.
         batch_num: use only so many samples.
         preprocess: how image files become inputs.
+        soc: the chip to convert for. The file is the same for every chip.
+        precision: the mode to convert in.
+        **options: those of `load`. The samples go through `aipp`, and must fit the shapes.
 
     Returns:
-        A report with `output`, `record_file`, `layers` and `float_layers`.
+        A report with `output`, `record_file`, `layers`, `float_layers` and `atc_command`.
 
     Examples:
         >>> import numpy as np, onnx.parser, npu_emu as npu
@@ -77,7 +88,7 @@ def quantise(
     return QuantiseJob(
         model,
         as_path("output", output),
-        partial(load, precision="reference"),
+        Options.from_keywords(soc, precision, **options),
         None if inputs is None else open_dataset,
         as_names("skip", skip),
         None if record is None else as_path("record", record),
@@ -92,7 +103,7 @@ class QuantiseJob:
 
     model: ModelLike
     output: Path
-    load: Callable[[ModelLike], Model]
+    options: Options
     open_dataset: Callable[[Model], Dataset] | None
     skip: Sequence[str]
     record: Path | None
@@ -120,7 +131,7 @@ class QuantiseJob:
             not (self.record and (self.open_dataset or self.symmetric)),
             "a record takes the place of a calibration; leave out --input (inputs) and symmetric",
         )
-        original, draft = self.load(self.model), self._draft()
+        original, draft = self._reference(self.model), self._draft()
         is_qdq = any(is_a(node, *QDQ) for node in draft.nodes())
         require(
             not (is_qdq and (self.record or self.symmetric)),
@@ -135,15 +146,29 @@ class QuantiseJob:
             report = self._convert(draft) if is_qdq else self._quantise(draft, original, samples)
             trial = OutputFiles(self.output).write_trial(draft, scratch)
             with muted():
-                deployed = self.load(trial)
+                deployed = self._reference(trial)
             if is_qdq and samples is not None:
                 proof = prove(original, deployed, islice(samples, self.batch_num))
                 require(proof.ok, f"the deploy model differs from the QDQ model: {proof.fault}")
                 note = f"It agrees with the QDQ model on {proof.samples:,} sample(s)."
                 report = replace(report, samples=proof.samples, notes=[note])
             record = {self.record_file: format_records(report.layers)}
-            OutputFiles(self.output).publish(trial, record if self._writes_record else {})
-        return report
+            files = self._checked_option_files(trial)
+            OutputFiles(self.output).publish(trial, files | (record if self._writes_record else {}))
+        return replace(report, atc_command=self.options.atc_command(self.output))
+
+    def _reference(self, model: ModelLike) -> Model:
+        return load_with(model, replace(self.options.whole(), target=Target(REFERENCE)))
+
+    def _checked_option_files(self, trial: Path) -> dict[Path, str]:
+        """Those that the printed command needs, if ATC takes its options for the new model."""
+        with muted():
+            source = load_with(trial, self.options).compiler.source
+        for cause in refused_flags(
+            self.options.target.numerics, source.shapes, source.graph.op_types
+        ):
+            raise NpuEmuError(f"ATC would refuse these flags: {cause}")
+        return self.options.atc_flags(OutputFiles(self.output).stem)[1]
 
     def _draft(self) -> Draft:
         draft = Draft(with_text_names(read_proto(self.model)), path_of(self.model))

@@ -28,6 +28,7 @@ class Quantisation(Report):
     float_layers: Mapping[str, str]
     samples: int
     notes: Sequence[str] = ()
+    atc_command: str = ""
 
     _kind = "quantisation"
 
@@ -46,3 +47,4 @@ class Quantisation(Report):
                 f"Layers that stay in float{some}", ("layer", "because"), rows[:_SHOWN_ROWS]
             )
         yield "Next: `compare` with --float_model (float_model=) measures what int8 loses."
+        yield from ("Once `check` passes it, convert it with:", self.atc_command)

@@ -16,6 +16,7 @@ from npu_emu.editing.rewrites import (
     indexing,
     recurrent,
     resize,
+    selection,
     windows,
 )
 
@@ -30,5 +31,6 @@ RULES = (
     *indexing.RULES,
     *windows.RULES,
     *resize.RULES,
+    *selection.RULES,
     *functions.RULES,
 )

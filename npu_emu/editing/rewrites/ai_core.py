@@ -2,7 +2,6 @@
 
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.target.atc.core_dtypes import core_dtypes
 from npu_emu.target.chips import Chip
 
 
@@ -17,5 +16,4 @@ _BY_DEVICE_OP = {
 
 
 def rules_for(chip: Chip) -> list[Rule]:
-    kernels = core_dtypes(chip)
-    return [rule for name, rule in _BY_DEVICE_OP.items() if kernels.get(name) == frozenset()]
+    return [rule for name, rule in _BY_DEVICE_OP.items() if chip.kernels(name).core == frozenset()]

@@ -5,7 +5,7 @@ import numpy as np
 
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.editing.drafting.values import contents, dtype_of, extent, int64s, rank
+from npu_emu.frontend.onnx_io.values import contents, dtype_of, extent, int64s, rank
 
 _TO_THE_END = np.iinfo(np.int64).max
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from npu_emu.editing.drafting import values
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.editing.drafting.values import Unsettled, settled
 from npu_emu.errors import NpuEmuError
 from npu_emu.frontend.expansions import EXPANSIONS, Body, find_expansion
 from npu_emu.frontend.expansions.body import Tensor
-from npu_emu.frontend.reading import find_schema
+from npu_emu.frontend.onnx_io import values
+from npu_emu.frontend.onnx_io.normalise import find_schema
+from npu_emu.frontend.onnx_io.values import Unsettled, settled
 from npu_emu.frontend.registry import find_parser, has_custom_parser
 from npu_emu.ops.core.lanes import normal_axis
 
@@ -36,7 +36,7 @@ class WrittenBody(Body):
         elif find_schema(op_type, version) is None:
             if op_type not in _NORMS:
                 raise Unsettled
-            return [self._norm(op_type == "LayerNormalization", *inputs, **attributes)]
+            return [self.norm(op_type == "LayerNormalization", *inputs, **attributes)]
         operands = self.site.as_values(inputs)
         while operands[-1] is None:
             operands.pop()
@@ -64,7 +64,7 @@ class WrittenBody(Body):
     def wants(self, output: int) -> bool:
         return self.site.is_read(output)
 
-    def _norm(
+    def norm(
         self,
         centres: bool,
         x: Tensor,
@@ -74,7 +74,7 @@ class WrittenBody(Body):
         axis: int,
         epsilon: float,
     ) -> ir.Value:
-        """For an opset that lacks the node: the form that ATC fuses, in float32 at least."""
+        """A layer or RMS norm in the form that ATC fuses, in float32 at least."""
         axes = range(axis if axis < 0 else normal_axis(axis, self.rank(x)) - self.rank(x), 0)
         x = self.cast(x, np.float64 if self.dtype(x) == np.float64 else np.float32)
         if centres:

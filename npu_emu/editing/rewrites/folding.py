@@ -5,11 +5,13 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from npu_emu.editing.drafting.evaluation import by_emulator, in_numpy
-from npu_emu.editing.drafting.inference import FreeSize, as_proto, sizes_in
+from npu_emu.editing.drafting.evaluation import by_emulator
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.editing.drafting.values import (
+from npu_emu.errors import NpuEmuError
+from npu_emu.frontend.onnx_io.inference import FreeSize, as_proto, sizes_in
+from npu_emu.frontend.onnx_io.shape_arithmetic import in_numpy
+from npu_emu.frontend.onnx_io.values import (
     contents,
     dtype_of,
     extents,
@@ -19,7 +21,6 @@ from npu_emu.editing.drafting.values import (
     static_shape,
     subgraphs,
 )
-from npu_emu.errors import NpuEmuError
 
 # A larger result would swell the file, and ATC folds it anyway.
 _MOST_ELEMENTS = 1 << 16

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.editing.drafting.values import dtype_of, int64s, integers, rank, settled
 from npu_emu.editing.opsets.choice import has_parser
+from npu_emu.editing.rewrites.expansions import WrittenBody
+from npu_emu.frontend.onnx_io.values import dtype_of, int64s, integers, rank, settled
 
 
 def _gelu(site: Site) -> Results:
@@ -23,17 +24,10 @@ def _gelu(site: Site) -> Results:
 
 
 def _layer_norm(site: Site) -> Results | None:
-    x, axis = site.input(0), site.get("axis", -1)
     if has_parser(site.node, site.draft.target) or site.is_read(1) or site.is_read(2):
         return None
-    if x.dtype != site.get("stash_type", ir.DataType.FLOAT):
-        return None
-    axes = range(axis if axis < 0 else axis - rank(x), 0)
-    centred = site.op("Sub", x, site.along("ReduceMean", x, axes))
-    variance = site.along("ReduceMean", site.op("Pow", centred, site.scalar(2)), axes)
-    deviation = site.op("Sqrt", site.op("Add", variance, site.scalar(site.get("epsilon", 1e-5))))
-    scaled = site.op("Mul", site.op("Div", centred, deviation), site.input(1))
-    return scaled if site.input(2) is None else site.op("Add", scaled, site.input(2))
+    axis, epsilon = site.get("axis", -1), site.get("epsilon", 1e-5)
+    return WrittenBody(site).norm(True, *site.node.inputs, axis=axis, epsilon=epsilon)
 
 
 def _group_norm(site: Site) -> Results:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Operand, Results, Site
-from npu_emu.editing.drafting.values import contents, extent, int64s, integers, settled
+from npu_emu.frontend.onnx_io.values import contents, extent, int64s, integers, settled
 from npu_emu.editing.rewrites.control_flow import MOST_TRIPS, pick, stack
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}

@@ -1,38 +1,26 @@
 """Resize, whose parser drops most attributes, in forms that depend on none of those."""
 
 import numpy as np
-import onnx_ir as ir
 
 from npu_emu.editing.drafting.evaluation import by_emulator
-from npu_emu.editing.drafting.inference import FreeSize, as_proto, sizes_in, sizes_of
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.editing.drafting.values import (
+from npu_emu.frontend.onnx_io.inference import FreeSize, as_proto, sizes_in, sizes_of
+from npu_emu.frontend.onnx_io.values import (
     Unsettled,
     contents,
     dtype_of,
     extent,
-    extents,
     rank,
     settled,
 )
+from npu_emu.frontend.precheck.facts import facts_of
 from npu_emu.target.atc.limits import limits_of
-from npu_emu.target.atc.node import NodeFacts, TensorFacts
-from npu_emu.target.atc.parsers import DEFAULT_DOMAIN
 
 _SCALES, _SIZES = 2, 3
 _LONGEST_RESAMPLED_AXIS = 4096
 # A scale such as 0.6 is no float32, so a sample that falls on a pixel grazes the next one.
 _ROUNDED_ZERO = 1e-6
-# Under a whole scale, each of these repeats every pixel, as the form that ATC takes does.
-_REPEATING = {
-    ("asymmetric", "floor"),
-    *(
-        (coordinates, rounding)
-        for coordinates in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
-        for rounding in ("round_prefer_floor", "round_prefer_ceil")
-    ),
-} - {("half_pixel", "round_prefer_ceil")}
 
 
 def _coordinates(site: Site) -> str:
@@ -46,14 +34,7 @@ def _is_plain(site: Site) -> bool:
 
 
 def _needs_a_cure(site: Site) -> bool:
-    def facts(value: ir.Value) -> TensorFacts:
-        array = contents(value)
-        return TensorFacts(None, extents(value), array is not None, value=array)
-
-    node = site.node
-    inputs = tuple(None if x is None else facts(x) for x in node.inputs)
-    attributes = {held.name: held for held in as_proto(node).attribute}
-    seen = NodeFacts("", DEFAULT_DOMAIN, "Resize", site.draft.opset, attributes, inputs, (), False)
+    seen = facts_of(site.node)
     is_new_mode = _coordinates(site) == "half_pixel_symmetric"
     return is_new_mode or any(limit.is_broken(seen) is not False for limit in limits_of("Resize"))
 
@@ -107,11 +88,11 @@ def _whole_scales(site: Site) -> Results | None:
 
 
 def _repeated_pixels(site: Site) -> Results | None:
+    """Under a whole scale, half_pixel_symmetric repeats every pixel, as half_pixel does."""
     x, rounding = site.input(0), site.get("nearest_mode", "round_prefer_floor")
-    form = _coordinates(site), rounding
-    if site.get("mode", "nearest") != "nearest" or form not in _REPEATING:
+    if site.get("mode", "nearest") != "nearest" or not rounding.startswith("round"):
         return None
-    if not (_is_plain(site) and _needs_a_cure(site)) or rank(x) != 4:
+    if _coordinates(site) != "half_pixel_symmetric" or not _is_plain(site) or rank(x) != 4:
         return None
     slot, target = _target(site)
     if any(target[at] % (extent(x, at) if slot == _SIZES else 1) for at in _resized_axes(site)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.editing.drafting.values import (
+from npu_emu.frontend.onnx_io.values import (
     contents,
     dtype_of,
     extent,

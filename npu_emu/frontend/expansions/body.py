@@ -9,6 +9,7 @@ import numpy as np
 from onnx import helper
 
 from npu_emu.errors import require
+from npu_emu.frontend.onnx_io.values import int64s
 
 Tensor = Any
 """A value of the graph that is being built. Where one is read, a NumPy array is a constant."""
@@ -16,10 +17,6 @@ Size = Any
 """An int, or an int64 tensor of shape (1,) where only a run tells."""
 
 END = np.iinfo(np.int64).max
-
-
-def int64s(*numbers: int) -> np.ndarray:
-    return np.array(numbers, np.int64)
 
 
 class Body(ABC):

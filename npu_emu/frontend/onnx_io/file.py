@@ -1,6 +1,5 @@
 """An ONNX model as the user gave it, kept so that an excerpt or a patched copy can be written."""
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -48,15 +47,12 @@ class OnnxFile:
             skeleton.graph.initializer.append(tensor)
         return cls(path, skeleton, shared)
 
-    def to_proto(self, most_elements: float = math.inf) -> onnx.ModelProto:
-        """A new proto, equal to the one that was read, but with the weights of side files in it.
-
-        Initializers of more than `most_elements` may come without their contents.
-        """
+    def to_proto(self) -> onnx.ModelProto:
+        """A new proto, equal to the one that was read, but with the weights of side files in it."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self._skeleton)
         for tensor in proto.graph.initializer:
-            if tensor.name in self._raw_data and math.prod(tensor.dims) <= most_elements:
+            if tensor.name in self._raw_data:
                 tensor.raw_data = self._raw_data[tensor.name].tobytes()
                 if tensor.external_data:
                     tensor.ClearField("external_data")

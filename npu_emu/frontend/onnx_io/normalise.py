@@ -1,7 +1,8 @@
 """Turns a proto into an onnx-ir model whose nodes are named, inlined and sorted."""
 
 import graphlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import onnx
@@ -22,24 +23,50 @@ def is_standard(op_type: str) -> bool:
     return onnx.defs.has(op_type)
 
 
-def normalise(proto: onnx.ModelProto, stays_whole: Callable[[str], bool]) -> ir.Model:
-    """Afterwards every node has a unique name and its opset as `version`.
+@cache
+def find_schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
 
-    The model's functions are inlined, but for those whose op type `stays_whole`.
-    """
-    try:
+
+def type_groups(schema: onnx.defs.OpSchema, count: int) -> tuple[str | None, ...]:
+    """The type variable of each of `count` inputs. Inputs of one group have one dtype."""
+    formals = [*schema.inputs, *list(schema.inputs[-1:]) * count][:count]
+    return tuple(formal.type_str if formal.is_homogeneous else None for formal in formals)
+
+
+def as_written(proto: onnx.ModelProto) -> ir.Model:
+    """The model as ATC reads it: sorted, and with a name and an opset (`version`) on each node."""
+    with _blaming_the_file():
         model = ir.from_proto(without_sparse_tensors(proto))
         _record_opsets(model)
-        _name_nodes(model.graph)
-        _inline_functions(model, stays_whole)
+    unnamed = (node for node in _outermost_first(model.graph) if not node.name)
+    for number, node in enumerate(unnamed):  # A keep_dtype file refers to these names.
+        node.name = f"{node.op_type}_{number}"
+    _sort(model.graph)
+    return model
+
+
+def normalise(proto: onnx.ModelProto, stays_whole: Callable[[str], bool]) -> ir.Model:
+    """`as_written`, with unique names, and with the functions inlined that do not stay whole."""
+    model = as_written(proto)
+    _make_names_unique(model.graph)
+    if model.functions:
+        with _blaming_the_file():
+            _inline_functions(model, stays_whole)
+        _make_names_unique(model.graph)
+        _sort(model.graph)
+    return model
+
+
+@contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    try:
+        yield
     except (ir.serde.SerdeError, ir.passes.PassError, ValueError, RuntimeError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         raise NpuEmuError(f"the model is malformed: {str(cause)[:300]}") from error
-    _name_nodes(model.graph)
-    _sort(model.graph)
-    return model
 
 
 def _record_opsets(model: ir.Model) -> None:
@@ -54,19 +81,17 @@ def _record_opsets(model: ir.Model) -> None:
         scope.opset_imports.clear()
 
 
-def _name_nodes(graph: ir.Graph) -> None:
-    """Unnamed nodes get the names that ATC gives them, which its keep_dtype file refers to."""
-    names, unnamed = Names(), 0
-    inner = (node for subgraph in graph.subgraphs() for node in subgraph)
-    for node in (*graph, *inner):
-        if not node.name:
-            node.name, unnamed = f"{node.op_type}_{unnamed}", unnamed + 1
-        node.name = names.claim(node.name)
+def _outermost_first(graph: ir.Graph) -> list[ir.Node]:
+    return [*graph, *(node for subgraph in graph.subgraphs() for node in subgraph)]
+
+
+def _make_names_unique(graph: ir.Graph) -> None:
+    names = Names()
+    for node in _outermost_first(graph):
+        node.name = names.claim(node.name or node.op_type)
 
 
 def _inline_functions(model: ir.Model, stays_whole: Callable[[str], bool]) -> None:
-    if not model.functions:
-        return
     inliner = InlinePass(lambda function: not stays_whole(function.name))
     inliner.requires(model)
 

@@ -1,19 +1,18 @@
 """Changes to where and how a model ends, as by ATC's --out_nodes and --output_type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from npu_emu.errors import require, unknown
+from npu_emu.errors import require, require_known
 
 
 def cut_at(graph: ir.Graph, outputs: Sequence[str]) -> None:
     """End `graph` at these tensors or node outputs, and drop the nodes that they do not need."""
-    values = _tensors(graph)
-    ends = dict.fromkeys(_find(name, values) for name in outputs)
+    ends = dict.fromkeys(find_tensors(graph, outputs))
     graph.outputs.clear()
     graph.outputs.extend(ends)
     RemoveUnusedNodesPass()(ir.Model(graph, ir_version=onnx.IR_VERSION))
@@ -22,8 +21,8 @@ def cut_at(graph: ir.Graph, outputs: Sequence[str]) -> None:
 def cast_outputs(graph: ir.Graph, dtypes: np.dtype | Sequence[tuple[str, np.dtype]]) -> None:
     """`dtypes` is one dtype for all outputs, or (output, dtype) pairs."""
     if not isinstance(dtypes, np.dtype):
-        values = _tensors(graph)
-        wanted = {_find(name, values): dtype for name, dtype in dtypes}
+        values = find_tensors(graph, [name for name, _ in dtypes])
+        wanted = {value: dtype for value, (_, dtype) in zip(values, dtypes)}
     else:
         wanted = {value: dtypes for value in graph.outputs if value.producer()}
     for value, dtype in wanted.items():
@@ -39,13 +38,10 @@ def cast_outputs(graph: ir.Graph, dtypes: np.dtype | Sequence[tuple[str, np.dtyp
         graph.outputs[graph.outputs.index(value)] = cast.outputs[0]
 
 
-def _tensors(graph: ir.Graph) -> dict[str, ir.Value]:
+def find_tensors(graph: ir.Graph, names: Sequence[str]) -> list[ir.Value]:
+    """Each of `names` is that of a computed tensor, or "<node>:<index>"."""
     values = {f"{node.name}:{i}": value for node in graph for i, value in enumerate(node.outputs)}
     values |= {value.name: value for node in graph for value in node.outputs if value.name}
-    return {name: value for name, value in values.items() if value.name}
-
-
-def _find(name: str, values: Mapping[str, ir.Value]) -> ir.Value:
-    if name not in values:
-        raise unknown("tensor or node output", name, values)
-    return values[name]
+    values = {name: value for name, value in values.items() if value.name}
+    require_known("tensor or node output", names, values)
+    return [values[name] for name in names]

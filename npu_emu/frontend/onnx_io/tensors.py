@@ -11,6 +11,8 @@ from npu_emu._base import limits
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.target.numerics.dtypes import as_dtype
 
+_FEWEST_WEIGHTS = 256  # A shorter tensor may be a shape, or axes.
+
 Dims = tuple[int | str | None, ...]
 """A declared shape: each extent is fixed, named or unknown."""
 
@@ -52,12 +54,17 @@ def declaration(value: ir.Value) -> Declared:
     return Declared(value.name or "", dtype, tuple(dims))
 
 
-def contents(tensor: ir.TensorProtocol, file: Path | None) -> np.ndarray:
-    """The array of a tensor that is stored in `file`. It does not depend on any file afterwards."""
+def contents(tensor: ir.TensorProtocol, file: Path | None, shapes_only: bool = False) -> np.ndarray:
+    """The array of a tensor that is stored in `file`. It does not depend on any file afterwards.
+
+    With `shapes_only`, ones stand in for the weights in a side file.
+    """
     dtype, shape = onnx_dtype(tensor.dtype), tensor.shape.numpy()
     require(min(shape, default=0) >= 0, f"it has the shape {shape}")
     place = "its data"
     if isinstance(tensor, ir.ExternalTensor):
+        if shapes_only and tensor.size > _FEWEST_WEIGHTS:
+            return np.broadcast_to(np.ones((), dtype), shape)
         place = f"the side file {str(tensor.location)!r}"
         if file is None:
             raise NpuEmuError(

@@ -11,11 +11,13 @@ from npu_emu.target.atc.sources import Citation, Standing
 
 Severity = Literal["error", "warning", "note"]
 Cause = Literal[
+    "flag",
     "opset",
     "no_parser",
     "refused_attribute",
     "graph",
     "unbound_shape",
+    "no_kernel",
     "dtype",
     "dropped_attribute",
     "manual_limit",
@@ -31,12 +33,13 @@ class Finding:
     """A finding of `check_conversion`.
 
     Attributes:
-        node: the name that ATC gives the node, or an input's name; empty for the whole model.
+        node: ATC's name of the node, an input's name or a flag; empty for the whole model.
         op_type: the node's ONNX type; empty if the finding is not about one node.
         code: the code that ATC would print; empty if it prints none, or none is known.
         release: the release of CANN that the fact is from.
         standing: whether the fact was "read" there, is from an "unverified" copy, or "assumed".
         cure: the edit that removes the finding.
+        adapt_cures: whether `adapt` removes it.
     """
 
     severity: Severity
@@ -48,6 +51,7 @@ class Finding:
     release: str
     standing: Standing
     cure: str
+    adapt_cures: bool = False
 
 
 def finding(
@@ -70,7 +74,9 @@ def alike(findings: Iterable[Finding]) -> list[list[Finding]]:
     """The findings in groups that differ only in their node."""
     groups = defaultdict(list)
     for found in findings:
-        groups[found.severity, found.cause, found.op_type, found.message].append(found)
+        groups[found.severity, found.cause, found.op_type, found.message, found.adapt_cures].append(
+            found
+        )
     return list(groups.values())
 
 
@@ -79,5 +85,5 @@ def describe_group(group: list[Finding]) -> str:
     first = group[0]
     names = ", ".join(repr(found.node) for found in group[:2] if found.node)
     more = f" and {len(group) - 2:,} more" if group[2:] else ""
-    subject = f"{first.op_type} {names}{more}".strip()
+    subject = "" if first.cause == "flag" else f"{first.op_type} {names}{more}".strip()
     return f"{subject}: {first.message}" if subject else first.message

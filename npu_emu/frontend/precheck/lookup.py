@@ -28,7 +28,7 @@ _CURES = {
     ),
     **dict.fromkeys(
         ("QuantizeLinear", "DequantizeLinear"),
-        "`npu-emu adapt` writes its pairs as AMCT does, with AscendQuant and AscendDequant",
+        "write its pairs as AMCT does, with AscendQuant and AscendDequant",
     ),
     **dict.fromkeys(("Loop", "Scan", "RNN", "SequenceMap"), "unroll it, or run it on the host"),
     "Gelu": "write it with Erf or Tanh, as exporters do below opset 20",
@@ -64,10 +64,10 @@ def opset_findings(nodes: Sequence[NodeFacts]) -> Iterator[Finding]:
             f"opset {first.opset} is too {age}: ATC parses opsets {PARSED_OPSETS[0]} to "
             f"{PARSED_OPSETS[-1]}, so {len(stranded) + len(outside):,} node(s) have no parser"
         )
-        cure = f"{_EXPORT_AGAIN}, or convert the file with onnx.version_converter"
         # A custom node may come with a parser for any opset.
         if stranded or any(is_standard(node.op_type) for node in outside):
-            yield finding("error", "opset", first, message, cure, SOURCE_9, error_codes.NO_PARSER)
+            code = error_codes.NO_PARSER
+            yield finding("error", "opset", first, message, _EXPORT_AGAIN, SOURCE_9, code)
     elif standard and standard[0].opset < PROMISED_OPSETS[0]:
         message = (
             f"opset {standard[0].opset} has parsers, but the manual promises only "
@@ -112,7 +112,7 @@ def _missing_parser(node: NodeFacts, functions: Collection[tuple[str, str]]) -> 
         places = " or ".join(f"{row.domain} at opset {row.opsets_text}" for row in rows)
         cure = f"move it to {places}, or replace it"
     if find_expansion(normal_domain(node.domain), node.op_type, node.opset):
-        cure = "run `npu-emu adapt`, which expands it into standard nodes"
+        cure = "expand it into standard nodes"
     source = rows[0].source if rows else SOURCE_9
     return finding("error", "no_parser", node, message, cure, source, code)
 

@@ -11,6 +11,7 @@ from npu_emu.target.atc.node import NodeFacts
 
 _OUTCOMES: dict[Kind, tuple[Severity, Cause, ErrorCode | None, str]] = {
     "refused": ("error", "refused_attribute", error_codes.INTERNAL, ""),
+    "crash": ("error", "refused_attribute", None, ""),
     "add_on": ("warning", "refused_attribute", None, ", so the add-on package would refuse it"),
     "dropped": ("warning", "dropped_attribute", None, "; the model converts with no message"),
     "manual": ("warning", "manual_limit", None, ""),
@@ -31,7 +32,7 @@ def limit_findings(node: NodeFacts) -> Iterator[Finding]:
             severity = "warning" if severity == "error" else "note"
             yield finding(severity, "unknown", node, message, limit.cure, limit.source, code)
         elif is_broken:
-            shown = [node.shown(name) for name in limit.shown.split() if name in node.attributes]
+            shown = list(filter(None, map(node.shown, limit.shown.split())))
             quoted = f" (it has {', '.join(shown)})" if shown else ""
             message = f"{limit.rule}{quoted}{outcome}"
             yield finding(severity, cause, node, message, limit.cure, limit.source, code)

@@ -11,11 +11,13 @@ from npu_emu.frontend.precheck.findings import Cause, Finding, Severity, alike, 
 
 _GROUPS_SHOWN = {"error": 8, "warning": 5, "note": 3}
 _HEADINGS: dict[Cause, str] = {
+    "flag": "the command",
     "opset": "the opset",
     "no_parser": "nodes with no parser",
     "refused_attribute": "attributes that a parser refuses",
     "graph": "the form of the graph",
     "unbound_shape": "unbound shapes",
+    "no_kernel": "operators that the chip lacks",
     "dtype": "dtypes that the chip lacks",
     "dropped_attribute": "attributes that a parser silently drops",
     "manual_limit": "limits in the manual",
@@ -50,6 +52,10 @@ class ConversionReport(Report):
 
     def _blocks(self) -> Iterator[Block]:
         yield self._verdict()
+        errors = [found.adapt_cures for found in self.findings if found.severity == "error"]
+        if any(errors):
+            share = "all" if all(errors) else f"{sum(errors):,}"
+            yield f"`npu-emu adapt` cures {share} of the errors."
         for (severity, cause), section in groupby(self.findings, lambda f: (f.severity, f.cause)):
             findings = list(section)
             yield ""
@@ -78,7 +84,8 @@ class ConversionReport(Report):
 
 def _advice(found: Finding) -> str:
     origin = found.release if found.standing == "read" else f"{found.release}, {found.standing}"
-    return f"cure: {found.cure} [{'; '.join(filter(None, (found.code, origin)))}]"
+    cure = "run `npu-emu adapt`" if found.adapt_cures else found.cure
+    return f"cure: {cure} [{'; '.join(filter(None, (found.code, origin)))}]"
 
 
 def _summary(groups: list[list[Finding]]) -> str:

@@ -1,10 +1,11 @@
 """ATC's documented flags, by what becomes of them here, and the syntax of their lists."""
 
-_EMULATED = """
-    allow_hf32 customize_dtypes dynamic_batch_size dynamic_dims dynamic_image_size input_format
-    input_fp16_nodes input_shape_range insert_op_conf is_weight_clip keep_dtype modify_mixlist
-    out_nodes output_type precision_mode precision_mode_v2 fusion_switch_file optimization_switch
-    oo_level op_precision_mode op_select_implmode optypelist_for_implmode
+_TAKEN = """
+    allow_hf32 customize_dtypes dynamic_batch_size dynamic_dims dynamic_image_size framework
+    fusion_switch_file input_format input_fp16_nodes input_shape input_shape_range insert_op_conf
+    is_weight_clip keep_dtype model modify_mixlist oo_level op_precision_mode op_select_implmode
+    optimization_switch optypelist_for_implmode out_nodes output output_type precision_mode
+    precision_mode_v2 soc_version
 """
 _NO_EFFECT = """
     ac_parallel_enable aicore_num atomic_clean_policy auto_tune_mode buffer_optimize check_report
@@ -23,19 +24,13 @@ _NOT_MODELLED = """
     is_input_adjust_hw_layout is_output_adjust_hw_layout model_relation_config op_name_map
     raw_ge_options shard_model_dir singleop sparsity
 """
-EMULATION_FLAGS = frozenset(_EMULATED.split())
-"""Those that act wherever a model is emulated, besides the model, its shapes and the chip."""
-
 IGNORED_FLAGS = frozenset(_NO_EFFECT.split())
 """Those that change no number."""
 
 UNMODELLED_FLAGS = frozenset(_NOT_MODELLED.split())
 """Those that can change a device's results, unless they are switched off."""
 
-OUTPUT_TYPES = (
-    *("FP32", "FP16", "DOUBLE"),
-    *("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
-)
+ALL_FLAGS = frozenset(_TAKEN.split()) | IGNORED_FLAGS | UNMODELLED_FLAGS
 
 
 def split_entries(text: str) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from npu_emu._base.storage import PathLike, read_text
-from npu_emu.errors import NpuEmuError, blame, require, require_known
+from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown, warn
 
 Section = Literal["GraphFusion", "UBFusion"]
 Treatment = Literal["switchable", "always", "not modelled"]
@@ -90,10 +90,19 @@ def enabled_passes(
         names = {name}
         if name == "ALL":
             names = {each for each in ALL_PASSES if section in (None, PASSES[each].section)}
+        elif name not in PASSES and not is_on:  # Whether or not ATC has it, it then does nothing.
+            warn(f"{unknown('fusion pass', name, PASSES)} It is off here in any case")
         else:
             _require_honoured(section, name, is_on)
         enabled = enabled | names if is_on else enabled - names
     return frozenset(enabled | UNSWITCHABLE)
+
+
+def flags_for(enabled: frozenset[str]) -> dict[str, str]:
+    """The flags under which ATC runs these passes, and those that it always runs."""
+    if enabled <= UNSWITCHABLE:
+        return {"oo_level": "O1"}
+    return {"optimization_switch": ";".join(f"{name}:off" for name in sorted(ALL_PASSES - enabled))}
 
 
 def _require_honoured(section: str | None, name: str, is_on: bool) -> None:

@@ -5,7 +5,7 @@ of high_performance, as read from CANN 8.1.
 """
 
 import configparser
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from npu_emu._base.storage import PathLike, read_text
 from npu_emu.errors import NpuEmuError, blame, require_known
@@ -62,3 +62,15 @@ def read_modes_file(path: PathLike) -> dict[str, str]:
                 require_known("mode", [mode.lower()], MODES)
             modes[_SECTIONS[section] + key] = mode.lower()
     return modes
+
+
+def format_modes_file(modes: Collection[tuple[str, str]]) -> str:
+    """The text of which `read_modes_file` gives `modes`."""
+    lines = []
+    for section, prefix in _SECTIONS.items():
+        own = [
+            (key, mode) for key, mode in sorted(modes) if key.startswith("OpType::") == bool(prefix)
+        ]
+        lines += [f"[{section}]"] * bool(own)
+        lines += [f"{key.removeprefix(prefix)}={mode}" for key, mode in own]
+    return "".join(f"{line}\n" for line in lines)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 from onnx import AttributeProto
 
 
@@ -17,6 +18,7 @@ class TensorFacts:
         is_constant: whether it is known at conversion, as a weight or by constant folding.
         has_static_shape: whether its shape is known at conversion, even if not to us.
         value: the contents of a small tensor that the file holds.
+        is_narrowed: whether it is int64 in the file, and int32 on the device.
     """
 
     dtype: str | None = None
@@ -24,6 +26,7 @@ class TensorFacts:
     is_constant: bool = False
     has_static_shape: bool = False
     value: np.ndarray | None = None
+    is_narrowed: bool = False
 
     @property
     def rank(self) -> int | None:
@@ -48,7 +51,7 @@ class NodeFacts:
     domain: str
     op_type: str
     opset: int
-    attributes: Mapping[str, AttributeProto]
+    attributes: Mapping[str, ir.Attr]
     inputs: tuple[TensorFacts | None, ...]
     outputs: tuple[TensorFacts, ...]
     is_folded: bool
@@ -64,28 +67,32 @@ class NodeFacts:
         return name in self.attributes and self.attributes[name].type == kind
 
     def integer(self, name: str, default: int = 0) -> int:
-        return self.attributes[name].i if self.has(name, AttributeProto.INT) else default
+        return self._read(name, AttributeProto.INT, default)
 
     def number(self, name: str, default: float) -> float:
-        return self.attributes[name].f if self.has(name, AttributeProto.FLOAT) else default
+        return self._read(name, AttributeProto.FLOAT, default)
 
     def text(self, name: str, default: str = "") -> str:
-        if not self.has(name, AttributeProto.STRING):
-            return default
-        return self.attributes[name].s.decode(errors="backslashreplace")
+        return str(self._read(name, AttributeProto.STRING, default))
 
     def integers(self, name: str) -> list[int]:
-        return list(self.attributes[name].ints) if name in self.attributes else []
+        return list(self._read(name, AttributeProto.INTS, ()))
 
     def numbers(self, name: str) -> list[float]:
-        return list(self.attributes[name].floats) if name in self.attributes else []
+        return list(self._read(name, AttributeProto.FLOATS, ()))
 
     def texts(self, name: str) -> list[str]:
-        held = self.attributes[name].strings if name in self.attributes else []
-        return [text.decode(errors="backslashreplace") for text in held]
+        return list(map(str, self._read(name, AttributeProto.STRINGS, ())))
+
+    def _read(self, name: str, kind: int, default: Any) -> Any:
+        return self.attributes[name].value if self.has(name, kind) else default
 
     def shown(self, name: str) -> str:
-        """An attribute that the node has, for a message."""
+        """An attribute or the "width" of its input, for a message; empty if it has none."""
+        if name == "width":
+            return f"an input {width:,} wide" if (width := self.input(0).extent(-1)) else ""
+        if name not in self.attributes:
+            return ""
         values: dict[int, Any] = {
             AttributeProto.INT: self.integer(name),
             AttributeProto.FLOAT: f"{self.number(name, 0):g}",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from npu_emu.target.atc.sources import SOURCE_9, SOURCE_2022, Citation
-from npu_emu.target.atc.tables import read_table
+from npu_emu.target.tables import read_table
 
 DEFAULT_DOMAIN = "ai.onnx"
 PARSED_OPSETS = range(8, 19)
@@ -18,6 +18,13 @@ RENAMED = {
     ("npu", "NPUWeightQuantBatchMatmulV2"): "WeightQuantBatchMatmulV2",
 }
 """By domain and op type, the nodes of torch_npu whose parser ATC has under another name."""
+
+ATTENTION_OPS = {
+    "NPUFlashAttention": "FlashAttentionScore",
+    "NPUPromptFlashAttention": "PromptFlashAttention",
+    "NPUIncreFlashAttention": "IncreFlashAttention",
+}
+"""What the parsers of the transformer package make. The table lacks those."""
 
 _SOURCES = {"source_9": SOURCE_9, "source_2022": SOURCE_2022}
 
@@ -61,8 +68,14 @@ def parser_table() -> Mapping[tuple[str, str], ParserRow]:
             tuple(row["limits"].split()),
             _SOURCES[row["source"]],
         )
-        for row in read_table("parsers.tsv")
+        for row in read_table("atc/parsers.tsv")
     }
+
+
+def device_op_of(domain: str, op_type: str) -> str:
+    """The main operator that ATC makes of a node, at any opset; empty if it has no parser."""
+    row = parser_table().get((domain or DEFAULT_DOMAIN, op_type))
+    return row.device_ops[0] if row else ATTENTION_OPS.get(op_type, "")
 
 
 def may_be_in_an_add_on(domain: str, op_type: str) -> bool:

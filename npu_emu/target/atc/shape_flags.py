@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from npu_emu.errors import NpuEmuError, require
@@ -13,6 +14,7 @@ _GEAR_EXAMPLES = {
     "dynamic_image_size": "416,416;832,832",
     "dynamic_dims": "20,1;40,2",
 }
+GEAR_FLAGS = tuple(_GEAR_EXAMPLES)
 
 
 class Extents(NamedTuple):
@@ -53,6 +55,13 @@ def parse_input_shape(text: str) -> dict[str, Shape]:
         name, dims = entry[:cut], unicodedata.normalize("NFKC", entry[cut + 1 :]).strip("[] ")
         shapes[name.strip()] = tuple(extent(word.strip()) for word in dims.split(",") if dims)
     return shapes
+
+
+def format_input_shape(shapes: Mapping[str, Shape]) -> str:
+    def spelt(shape: Shape) -> str:
+        return ",".join("-1" if size == ANY_SIZE else str(size) for size in shape)
+
+    return ";".join(f"{name}:{spelt(shape)}" for name, shape in shapes.items())
 
 
 def parse_gears(flag: str, text: str) -> list[tuple[int, ...]]:

@@ -1,15 +1,21 @@
 """The input shapes that a converted model accepts: static ones, ranges or gears (CANN 9's guide).
 
-Flags that cannot bind the shapes are refused. Those that can, but break a rule of ATC's, warn.
+Flags that cannot bind the shapes are refused. Those that can may still break a rule of ATC's.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from npu_emu._base.arguments import require_type
-from npu_emu.errors import require, require_known, warn
-from npu_emu.target.atc.shape_flags import ANY_SIZE, Extents, Shape, parse_gears, parse_input_shape
+from npu_emu.errors import atc_requires, require, require_known
+from npu_emu.target.atc.shape_flags import (
+    ANY_SIZE,
+    GEAR_FLAGS,
+    Extents,
+    Shape,
+    parse_gears,
+    parse_input_shape,
+)
 from npu_emu.target.chips import Chip
 
 FileShape = Sequence[int | str | None] | None
@@ -28,6 +34,7 @@ class InputShapes:
         gear_flag: the flag that lists the gears, if there are any.
         gears: for each gear, the whole shapes of the inputs that depend on it.
         examples: shapes that are accepted, for random inputs. Those of gears are the largest.
+        breaches: the rules of ATC's that the flags break.
     """
 
     shapes: Mapping[str, Shape] = field(default_factory=dict)
@@ -35,6 +42,15 @@ class InputShapes:
     gear_flag: str | None = None
     gears: Sequence[Mapping[str, tuple[int, ...]]] = ()
     examples: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    breaches: Sequence[str] = ()
+
+    @property
+    def extents(self) -> dict[str, tuple[int | None, ...]]:
+        """Give the shapes with None for a range or a -1."""
+        return {
+            name: tuple(size if isinstance(size, int) else None for size in shape)
+            for name, shape in self.shapes.items()
+        }
 
     def has_range(self, name: str) -> bool:
         return not self.gears and bool(_free_axes(self.shapes.get(name, ())))
@@ -58,13 +74,14 @@ class InputShapes:
 
 
 def read_input_shapes(
-    declared: Mapping[str, FileShape], chip: Chip, **flags: str | None
+    declared: Mapping[str, FileShape], chip: Chip, flags: Mapping[str, str]
 ) -> InputShapes:
     """Read input_shape, input_format and the gear flags, for a model with the inputs `declared`."""
-    for flag, text in flags.items():
-        require_type(flag, text, str | None, f"the text of ATC's --{flag}")
-    given = {flag: text for flag, text in flags.items() if text}
-    shapes = parse_input_shape(given.pop("input_shape", ""))
+    given = {flag: flags[flag] for flag in GEAR_FLAGS if flag in flags}
+    shapes = {
+        **parse_input_shape(flags.get("input_shape", "")),
+        **parse_input_shape(flags.get("input_shape_range", "")),
+    }
     require_known("input in --input_shape", shapes, declared)
     for name, shape in shapes.items():
         own = declared[name]
@@ -72,38 +89,41 @@ def read_input_shapes(
             own is None or len(own) == len(shape),
             f"--input_shape gives {name!r} {len(shape)} axes, but it has {len(own or ())}",
         )
-    input_format = given.pop("input_format", "").strip().upper() or None
+    input_format = flags.get("input_format", "").strip().upper() or None
     require_known("--input_format", filter(None, [input_format]), _FORMATS)
     examples = {name: _example(shape, declared[name]) for name, shape in shapes.items()}
-    require(len(given) < 2, f"--{' and --'.join(given)} exclude each other (E10009)")
+    atc_requires(len(given) < 2, f"--{' and --'.join(given)} exclude each other (E10009)")
     if not given:
-        if not chip.architecture.takes_shape_ranges and any(map(_free_axes, shapes.values())):
-            _atc_refuses(f"{chip.name} takes no range of shapes, only gears")
-        return InputShapes(shapes, input_format, examples=examples)
+        is_refused = not chip.architecture.takes_shape_ranges and any(
+            map(_free_axes, shapes.values())
+        )
+        breach = f"{chip.name} takes no range of shapes; bind every dimension, or give gears"
+        return InputShapes(shapes, input_format, examples=examples, breaches=[breach] * is_refused)
     [(flag, text)] = given.items()
     sizes = parse_gears(flag, text)
     gears = _gears(flag, sizes, shapes, input_format)
-    for breach in _breaches(flag, sizes, input_format):
-        _atc_refuses(breach)
+    breaches = list(_breaches(flag, sizes, input_format))
     largest = max(gears, key=lambda gear: sum(map(math.prod, gear.values())))
-    return InputShapes(shapes, input_format, flag, gears, examples | largest)
+    return InputShapes(shapes, input_format, flag, gears, examples | largest, breaches)
 
 
 def _gears(
     flag: str, sizes: list[tuple[int, ...]], shapes: Mapping[str, Shape], input_format: str | None
 ) -> list[dict[str, tuple[int, ...]]]:
     free = {name: axes for name, shape in shapes.items() if (axes := _free_axes(shape))}
-    require(free, f"--{flag} needs a -1 in --input_shape, on each axis that it sets")
+    atc_requires(free, f"--{flag} needs a -1 in --input_shape, on each axis that it sets")
     for name, axes in free.items():
-        require(
+        atc_requires(
             all(shapes[name][axis] == ANY_SIZE for axis in axes),
             f"with --{flag}, --input_shape takes -1 and no range for {name!r} (E10040)",
         )
         if flag == "dynamic_batch_size":
-            require(axes == [0], f"with --{flag}, {name!r} may have -1 only on axis 0 (E10018)")
+            atc_requires(
+                axes == [0], f"with --{flag}, {name!r} may have -1 only on axis 0 (E10018)"
+            )
         elif flag == "dynamic_image_size":
             layout = "NHWC" if input_format == "NHWC" else "NCHW"
-            require(
+            atc_requires(
                 axes == _IMAGE_AXES[layout] and len(shapes[name]) == len(layout),
                 f"with --{flag}, {name!r} must be {layout} with -1 on just H and W (E10019)",
             )
@@ -111,7 +131,7 @@ def _gears(
     count = sum(counts) if flag == "dynamic_dims" else counts[0]
     gears = []
     for gear in sizes:
-        require(
+        atc_requires(
             len(gear) == count,
             f"the gear {','.join(map(str, gear))} of --{flag} must have one size for each -1, "
             f"which makes {count}",
@@ -146,7 +166,3 @@ def _free_axes(shape: Shape) -> list[int]:
 
 def _spelt(shapes: Mapping[str, tuple[int, ...]]) -> str:
     return ";".join(f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
-
-
-def _atc_refuses(cause: str) -> None:
-    warn(f"ATC would refuse these flags: {cause}")

@@ -15,6 +15,8 @@ class Citation:
 
 
 SOURCE_9 = Citation("CANN 9 sources", "read")
+TOOLKIT_8 = Citation("CANN 8.1 toolkit", "read")
+USER_REPORT = Citation("a user's report", "unverified")
 MANUAL_9 = Citation("CANN 9 manual", "read")
 MANUAL_8 = Citation("CANN 8 manual", "read")
 MANUAL_5 = Citation("CANN 5 manual", "read")

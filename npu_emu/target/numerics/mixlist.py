@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from npu_emu.errors import require, unknown
 from npu_emu.target.chips import Chip
-
-Colour = Literal["white", "gray", "black"]
+from npu_emu.target.kernels import Colour
 
 _SECTIONS = ("black-list", "white-list", "gray-list")
 _ACTIONS = ("to-add", "to-remove")
@@ -39,6 +38,12 @@ class MixList:
             _check_edits(op_type, changes)
         return cls(frozenset(changes))
 
+    def to_mapping(self) -> dict[str, dict[str, list[str]]]:
+        content: dict[str, dict[str, list[str]]] = {}
+        for section, action, op_type in sorted(self.changes):
+            content.setdefault(section, {}).setdefault(action, []).append(op_type)
+        return content
+
     @property
     def op_types(self) -> set[str]:
         return {op_type for _, _, op_type in self.changes}
@@ -52,10 +57,8 @@ class MixList:
             return "white"
         if ("gray-list", "to-add") in edits:
             return "gray"
-        if cube and ("white-list", "to-remove") not in edits:
-            return "white"
-        black = op_types[0] in chip.architecture.black_list
-        return "black" if black and ("black-list", "to-remove") not in edits else "gray"
+        listed = chip.kernels(op_types[0]).colour or ("white" if cube else "gray")
+        return "gray" if (f"{listed}-list", "to-remove") in edits else listed
 
 
 def _check_edits(op_type: str, changes: set[tuple[str, str, str]]) -> None:

@@ -9,7 +9,7 @@ from jax import Array
 
 from npu_emu._base.arguments import as_flag
 from npu_emu._base.frozen import set_fields
-from npu_emu.errors import NoKernel, blame, require
+from npu_emu.errors import NoKernel, atc_requires, blame, require
 from npu_emu.target.architectures import FORMULAS, KernelForms
 from npu_emu.target.chips import DEFAULT_SOC, Chip, find_chip
 from npu_emu.target.numerics import rounding
@@ -63,7 +63,7 @@ class Numerics:
         on_chip = mode is not Precision.REFERENCE
         has_bf16, has_hf32 = (d in chip.architecture.cube_dtypes for d in (BFLOAT16, FLOAT32))
         always_saturates = not chip.architecture.can_overflow
-        require(
+        atc_requires(
             has_bf16 or "bf16" not in mode,
             f"{chip.name} has no bf16, so it cannot run {mode}; use an fp16 mode or another chip",
         )
@@ -138,10 +138,13 @@ class Numerics:
         """
         if self.is_reference or origin not in (FLOAT16, BFLOAT16, FLOAT32):
             return origin
-        if self.precision is Precision.MUST_KEEP_ORIGIN_DTYPE:
-            keep = True
-        elif keep and origin not in kernels and FLOAT32 in kernels:
+        must_keep = self.precision is Precision.MUST_KEEP_ORIGIN_DTYPE
+        if keep or must_keep:  # Only then is the AI CPU worth its time.
+            on_ai_cpu = self.chip.kernels(op_types[0]).ai_cpu
+            kernels = {*kernels, *self.chip.floats_among(() if cube else on_ai_cpu)}
+        if keep and not must_keep and origin not in kernels and FLOAT32 in kernels:
             return FLOAT32
+        keep |= must_keep
         wanted = origin if keep else self._preferred(origin, op_types, cube, previous)
         if wanted in kernels:
             return wanted

@@ -1,6 +1,6 @@
 """Lowers a model or an operator for its shapes, and times the kernels that result."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
@@ -11,12 +11,11 @@ from npu_emu.compiler.graph import Graph, If, Node, Scan, While
 from npu_emu.compiler.graph.analysis import nested
 from npu_emu.compiler.passes.fusion import group_kernels
 from npu_emu.errors import require
-from npu_emu.frontend.precheck import find_all
-from npu_emu.frontend.precheck.skeleton import MOST_HELD
 from npu_emu.ops import Op, TransData
 from npu_emu.ops.core.operands import Signature
 from npu_emu.ops.cube.matmul import MatrixProduct
 from npu_emu.runtime import Model
+from npu_emu.target.atc.parsers import device_op_of
 from npu_emu.target.chips import Chip
 from npu_emu.target.numerics import Numerics
 from npu_emu.tiling.estimating.report import Estimate, Row
@@ -88,7 +87,7 @@ def _of_model(model: Model, inputs: Any, numerics: Numerics | None) -> Estimate:
     target = model.compiler.options.target
     feeds = model.compiler.feeds(_declared_inputs(model) if inputs is None else as_shapes(inputs))
     graph, chip = group_kernels(bind(model, feeds, numerics).graph, target), model.numerics.chip
-    on_ai_cpu = _on_ai_cpu(model, feeds, graph)
+    on_ai_cpu = {node.name for node in nested(graph.nodes) if _is_on_ai_cpu(node, chip)}
     rows = _slowest_first(row for row, _ in _timed_kernels(graph, chip, on_ai_cpu))
     notes = []
     if slow := sum(row.mark == _AI_CPU for row in rows):
@@ -113,13 +112,12 @@ def _declared_inputs(model: Model) -> dict[str, jax.ShapeDtypeStruct]:
     return {e.name: jax.ShapeDtypeStruct(e.shape, e.dtype) for e in model.compiler.inputs}
 
 
-def _on_ai_cpu(model: Model, feeds: Mapping[str, Any], graph: Graph) -> set[str]:
-    """The lowered nodes that stem from those which `check_conversion` puts on the AI CPU."""
-    proto = model.compiler.source.file.to_proto(most_elements=MOST_HELD)
-    declared = {value.name: value.type.tensor_type.shape.dim for value in proto.graph.input}
-    shapes = {n: x.shape for n, x in feeds.items() if len(declared.get(n, ())) == len(x.shape)}
-    found = {f.node for f in find_all(proto, model.numerics.chip, shapes) if f.cause == "ai_cpu"}
-    return {n.name for n in graph.nodes if not (n.inserted or found.isdisjoint(n.origins))}
+def _is_on_ai_cpu(node: Node, chip: Chip) -> bool:
+    if node.inserted or not isinstance(node.op, Op):
+        return False
+    data = node.inputs[node.op_type == "SelectV2"]
+    kernels = chip.kernels(device_op_of("", node.onnx_type) if node.op.moves_data else node.op_type)
+    return data is not None and kernels.engine(data.dtype.name) == "AI CPU"
 
 
 def _timed_kernels(

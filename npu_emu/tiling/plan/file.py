@@ -9,9 +9,10 @@ from jax.sharding import Mesh
 
 from npu_emu._base.arguments import as_names
 from npu_emu._base.storage import PathLike, read_document
-from npu_emu.errors import blame, require, require_known, unknown
+from npu_emu.errors import NpuEmuError, blame, require, require_known, unknown
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.target.chips import Chip
 from npu_emu.target.numerics import Numerics
 from npu_emu.tiling.cost.budget import Budget
@@ -33,7 +34,7 @@ _PLAN_KEYS = ("format", "version", "devices", "mesh", "must_fit", "exempt", "ok"
 
 
 def load_plan(
-    path: PathLike, model_or_op: Model | Op, inputs: Any, *, numerics: Numerics | None = None
+    path: PathLike, model_or_op: Model | Op, inputs: Feeds, *, numerics: Numerics | None = None
 ) -> Plan:
     """Read a plan from its file, and check it against the model or operator and its inputs.
 
@@ -72,6 +73,8 @@ def from_document(
         require(isinstance(entry.get("name"), str), 'each node needs its "name", as a string')
         require(entry["name"] not in entries, f"node {entry['name']!r} is listed twice")
         entries[entry["name"]] = entry
+    if not _has_nodes(subject, entries) and _has_nodes(unfused := subject.unfused(), entries):
+        subject = unfused
     graph = chained(subject, (entry["chain"] for entry in entries.values() if "chain" in entry))
     nodes, requests = {node.name: node for node in replace(subject, graph=graph).nodes}, {}
     for name, entry in entries.items():
@@ -90,6 +93,15 @@ def from_document(
     if must_fit and content.get("version") == 2:
         exempt = tuple(node.name for node in ordered if not (node.splits or node.staging))
     return replace(plan, nodes=ordered, must_fit=must_fit and mesh is None, exempt=exempt)
+
+
+def _has_nodes(subject: BoundSubject, entries: Mapping[str, Mapping[str, Any]]) -> bool:
+    """Whether the plan is for this graph. One that was made without fusion runs without it."""
+    chains = (entry["chain"] for entry in entries.values() if "chain" in entry)
+    try:
+        return entries.keys() <= {node.name for node in chained(subject, chains).nodes}
+    except NpuEmuError:
+        return False
 
 
 def _fields_of(what: str, given: Any, known: tuple[str, ...]) -> dict[str, Any]:

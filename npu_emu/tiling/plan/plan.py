@@ -16,6 +16,7 @@ from npu_emu.compiler.graph import Graph, Region
 from npu_emu.errors import require, unknown
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.runtime.width import require_no_float64
 from npu_emu.slicing.axes import length
 from npu_emu.target.chips import CHIPS
@@ -89,7 +90,7 @@ class Plan(Report):
             raise unknown("node", name, plans)
         return plans[name]
 
-    def run(self, inputs: Any, params: Mapping[str, Any] | None = None) -> Any:
+    def run(self, inputs: Feeds, params: Mapping[str, Any] | None = None) -> Any:
         """Evaluate in tiles or shards. It works under `jax.jit` and `jax.grad`.
 
         Gives what the subject gives: a model's outputs by name, or an operator's Tensor or

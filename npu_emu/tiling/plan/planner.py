@@ -11,6 +11,7 @@ from npu_emu.compiler.graph import Graph, Node
 from npu_emu.errors import NpuEmuError, blame, nearest_hint, require, require_known
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
+from npu_emu.runtime.inputs import Feeds
 from npu_emu.target.chips import Chip
 from npu_emu.target.numerics import Numerics
 from npu_emu.tiling.cost.budget import Budget, as_budget
@@ -33,7 +34,7 @@ from npu_emu.tiling.schedule.regions import bind_node
 
 def make_plan(
     model_or_op: Model | Op,
-    inputs: Any,
+    inputs: Feeds,
     *,
     tiles: int | ByAxis | None = None,
     sizes: ByAxis | None = None,

@@ -1,7 +1,7 @@
 """A model or a single operator with its inputs, as one lowered graph."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -26,17 +26,26 @@ from npu_emu.target.numerics.dtypes import scope_for
 
 @dataclass(frozen=True)
 class BoundSubject:
-    """What is tiled, lowered for the shapes of some inputs."""
+    """What is tiled, lowered for the shapes of the inputs that were `given`."""
 
     source: Model | Op
     graph: Graph
     numerics: Numerics
+    given: Any = field(default=None, compare=False, repr=False)
 
     @property
     def nodes(self) -> list[Node]:
         """The nodes that a plan covers, which leaves out the conversions around one operator."""
         is_model = isinstance(self.source, Model)
         return [node for node in self.graph.nodes if is_model or not node.inserted]
+
+    def unfused(self) -> "BoundSubject":
+        """The same with fusion off."""
+        if not isinstance(self.source, Model):
+            return self
+        compiler = self.source.compiler
+        model = Model(compiler.retarget(replace(compiler.options.target, fusions=frozenset())))
+        return bind(model, self.given, self.numerics)
 
     def stored_inputs(self, node: Node) -> Descs:
         """The layouts of its inputs in global memory. A lone matmul reads ND as it is given."""
@@ -75,7 +84,9 @@ def bind(source: Model | Op, inputs: Any, numerics: Numerics | None = None) -> B
             numerics in (None, source.numerics),
             "a model has its own chip and precision; give them to npu.load",
         )
-        return BoundSubject(source, source.compiler.lower(as_shapes(inputs)), source.numerics)
+        return BoundSubject(
+            source, source.compiler.lower(as_shapes(inputs)), source.numerics, inputs
+        )
     if not isinstance(source, Op):
         raise NpuEmuError(
             f"expected a model from npu.load, or an operator such as ops.Relu(), not {source!r}"

@@ -1,9 +1,7 @@
 from collections import Counter
 
-from npu_emu.target.atc.core_dtypes import AI_CPU_IF_UNLISTED, AI_CPU_ONLY, REWRITTEN, core_dtypes
 from npu_emu.target.atc.limits import LEFT_OUT, LIMITS
 from npu_emu.target.atc.parsers import parser_table
-from npu_emu.target.chips import find_chip
 
 
 def test_every_limit_of_the_table_is_checked_or_left_out_on_purpose():
@@ -18,10 +16,3 @@ def test_every_limit_of_the_table_is_checked_or_left_out_on_purpose():
 def test_opsets_may_have_gaps():
     row = parser_table()["ai.onnx", "GridSample"]
     assert [opset for opset in range(30) if row.takes(opset)] == [11, 16, 17, 18]
-
-
-def test_the_lists_of_operators_name_rows_of_the_tables():
-    table = core_dtypes(find_chip("Ascend310P3"))
-    assert AI_CPU_IF_UNLISTED.issubset(table)
-    assert {table[device_op] for device_op in REWRITTEN} == {frozenset()}
-    assert AI_CPU_ONLY.issubset(op_type for _, op_type in parser_table())

@@ -10,17 +10,14 @@ from onnx import AttributeProto
 
 from npu_emu.target.atc.limits.limit import Limit
 from npu_emu.target.atc.node import NodeFacts
+from npu_emu.target.atc.parsers import ATTENTION_OPS
 
 FLASH_OPSETS = range(11, 19)
 INFERENCE_OPSETS = (*range(11, 17), 19)
 FLASH_LAYOUTS = ("BSH", "SBH")
 PROMPT_INPUT_COUNTS = (3, 5, 7, 9, 12)
 
-_FLASH, _PROMPT, _INCRE = "NPUFlashAttention", "NPUPromptFlashAttention", "NPUIncreFlashAttention"
-
-
-def is_attention(node: NodeFacts) -> bool:
-    return node.op_type in (_FLASH, _PROMPT, _INCRE)
+_FLASH, _PROMPT, _INCRE = ATTENTION_OPS
 
 
 def _registered(op_types: str, opsets: Collection[int], in_words: str) -> Limit:

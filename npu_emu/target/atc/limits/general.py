@@ -220,6 +220,13 @@ _REFUSED = (
         "give the node one output for each part",
         "split num_outputs",
     ),
+    Limit(
+        "NonMaxSuppression",
+        "crash",
+        "ATC fails or crashes unless the node has all five inputs",
+        lambda node: not all(map(node.has_input, range(5))),
+        "give the missing ones as constants: 0 boxes, an IoU of 0 and a very low score",
+    ),
     needs("TopK", "k", AttributeProto.INT, below_opset=10),
     needs("Transpose", "perm", AttributeProto.INTS, "set perm to the axes in reverse order"),
     needs("Unsqueeze", "axes", AttributeProto.INTS, below_opset=13),

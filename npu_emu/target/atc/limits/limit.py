@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from npu_emu.target.atc.node import NodeFacts
-from npu_emu.target.atc.sources import MANUAL_5, MANUAL_8, SOURCE_9, Citation
+from npu_emu.target.atc.sources import MANUAL_5, MANUAL_8, SOURCE_9, USER_REPORT, Citation
 
-Kind = Literal["refused", "add_on", "dropped", "manual", "old_manual", "ai_cpu", "old_ai_cpu"]
+Kind = Literal[
+    "refused", "crash", "add_on", "dropped", "manual", "old_manual", "ai_cpu", "old_ai_cpu"
+]
 
 Condition = Callable[[NodeFacts], bool | None]
 """Whether a node breaks a limit. None says that the file does not settle it."""
 
 _SOURCES: dict[Kind, Citation] = {
     "refused": SOURCE_9,
+    "crash": USER_REPORT,
     "add_on": SOURCE_9,
     "dropped": SOURCE_9,
     "manual": MANUAL_8,
@@ -48,7 +51,7 @@ class Limit:
     @property
     def binds_the_parser(self) -> bool:
         """If so, it holds even for a node that constant folding removes."""
-        return self.kind in ("refused", "add_on", "dropped")
+        return self.kind in ("refused", "crash", "add_on", "dropped")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,25 @@
 """The limits of Resize and Upsample."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from npu_emu.target.atc.limits.limit import Limit, any_of
 from npu_emu.target.atc.node import NodeFacts, TensorFacts
 
-_HALF_PIXEL = ("half_pixel", "pytorch_half_pixel")
-_NEAREST_COORDINATES = (*_HALF_PIXEL, "align_corners", "asymmetric")
-_DEFAULT_ROUNDING, _DEVICE_ROUNDING = "round_prefer_floor", "round_prefer_ceil"
-_USE_GATHER = "use Gather with constant indices, or compare the results on a device"
+_USE_GATHER = "use Gather with constant indices"
+_AS_THE_DEVICE = {
+    ("half_pixel", "round_prefer_ceil"),
+    ("pytorch_half_pixel", "round_prefer_ceil"),
+    ("asymmetric", "floor"),
+}
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_LONGEST_AXIS = 1 << 20
 
 
 def _mode(node: NodeFacts) -> str:
@@ -19,7 +32,7 @@ def _coordinates(node: NodeFacts) -> str:
 
 
 def _rounding(node: NodeFacts) -> str:
-    return node.text("nearest_mode", _DEFAULT_ROUNDING)
+    return node.text("nearest_mode", "floor" if node.opset < 11 else "round_prefer_floor")
 
 
 def _scales(node: NodeFacts) -> TensorFacts | None:
@@ -27,10 +40,6 @@ def _scales(node: NodeFacts) -> TensorFacts | None:
     if node.has_input(3) and node.input(3).extent(0) != 0:
         return None
     return node.input(1 if node.opset < 11 else 2)
-
-
-def _sets_another_rounding(node: NodeFacts) -> bool:
-    return _mode(node) == "nearest" and _rounding(node) not in (_DEFAULT_ROUNDING, _DEVICE_ROUNDING)
 
 
 def _sets_ignored_options(node: NodeFacts) -> bool:
@@ -48,7 +57,7 @@ def _sets_ignored_options(node: NodeFacts) -> bool:
 
 def _truncates_a_size(node: NodeFacts) -> bool | None:
     scales = _scales(node)
-    if scales is None:
+    if scales is None or _mode(node) == "nearest":
         return False
     if scales.value is None:
         return None
@@ -61,15 +70,54 @@ def _truncates_a_size(node: NodeFacts) -> bool | None:
     return any_of(*(None if size is None else size * scale % 1 != 0 for size, scale in fractional))
 
 
-def _may_round_a_tie(node: NodeFacts) -> bool | None:
-    if node.opset < 11 or _mode(node) != "nearest" or _rounding(node) != _DEFAULT_ROUNDING:
+def _picks_other_pixels(node: NodeFacts) -> bool | None:
+    if _mode(node) != "nearest":
         return False
-    scales = _scales(node)
-    if scales is None or scales.value is None:
+    form, scales = (_coordinates(node), _rounding(node)), _scales(node)
+    if form in _AS_THE_DEVICE and scales is None:
+        return False
+    if (target := (scales or node.input(3)).value) is None:
         return None
-    # Under a whole scale, no half-pixel coordinate lies midway between two pixels.
-    is_whole = all(scale % 1 == 0 for scale in scales.value.ravel().tolist())
-    return not (is_whole and _coordinates(node) in _HALF_PIXEL)
+
+    def differs(axis: int, number: float) -> bool | None:
+        size = node.input(0).extent(axis)
+        if (
+            size is None
+            and scales
+            and number % 1 == 0
+            and (number == 1 or "corners" not in form[0])
+        ):
+            size = 3  # The pattern repeats with every pixel.
+        count = int(np.float32(size or 0) * np.float32(number)) if scales else int(number)
+        if not size or not 0 < count <= _LONGEST_AXIS:
+            return None
+        return _pixels_differ(*form, size, count, number if scales else count / size)
+
+    axes = node.integers("axes") or range(target.size)
+    return any_of(*map(differs, axes, np.nan_to_num(target).ravel().tolist()))
+
+
+def _pixels_differ(coordinates: str, rounding: str, size: int, count: int, scale: float) -> bool:
+    """Whether the device reads other pixels than ONNX, as `size` of them become `count`."""
+    at = np.arange(count)
+    centres, corners = (at + 0.5) / scale - 0.5, at * (size - 1) / max(count - 1, 1)
+    places = {
+        "half_pixel": centres,
+        "pytorch_half_pixel": centres * (count > 1),
+        "half_pixel_symmetric": centres + (size - count / scale) / 2,
+        "tf_half_pixel_for_nn": centres + 0.5,
+        "align_corners": corners,
+        "asymmetric": at / scale,
+    }
+    if coordinates not in places or rounding not in _ROUNDINGS:
+        return True
+    wanted = _ROUNDINGS[rounding](places[coordinates].round(5)).clip(0, size - 1)
+    if coordinates == "align_corners":  # Chips differ on ties.
+        readings = [np.floor(corners + 0.5), np.rint(corners)]
+    else:
+        is_centred = coordinates in ("half_pixel", "pytorch_half_pixel")
+        readings = [(2 * at + is_centred) * size // (2 * count)]
+    return any(not np.array_equal(wanted, read) for read in readings)
 
 
 def _is_cubic_or_variable(node: NodeFacts) -> bool:
@@ -102,10 +150,10 @@ LIMITS = (
     Limit(
         "Resize",
         "dropped",
-        f"the parser ignores nearest_mode, and the manual gives {_DEVICE_ROUNDING} for the device",
-        _sets_another_rounding,
-        _USE_GATHER,
-        "nearest_mode",
+        "for nearest, the parser ignores nearest_mode, and the device reads other pixels",
+        _picks_other_pixels,
+        f"use asymmetric with floor, or half_pixel with round_prefer_ceil; or {_USE_GATHER}",
+        "coordinate_transformation_mode nearest_mode",
     ),
     Limit(
         "Resize",
@@ -118,24 +166,9 @@ LIMITS = (
     Limit(
         "Resize",
         "dropped",
-        "for nearest, the parser treats this coordinate mode as asymmetric",
-        lambda node: _mode(node) == "nearest" and _coordinates(node) not in _NEAREST_COORDINATES,
-        _USE_GATHER,
-        "coordinate_transformation_mode",
-    ),
-    Limit(
-        "Resize",
-        "dropped",
         "the parser keeps only the whole size that a scale gives, which shifts the samples",
         _truncates_a_size,
         "give sizes, or scales that make whole sizes",
-    ),
-    Limit(
-        "Resize",
-        "manual",
-        "for nearest, the device rounds a tie up, where ONNX rounds it down",
-        _may_round_a_tie,
-        f"set nearest_mode={_DEVICE_ROUNDING} and check the accuracy, or use Gather",
     ),
     Limit(
         "Resize",

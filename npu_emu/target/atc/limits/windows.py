@@ -156,7 +156,7 @@ LIMITS = (
         f"filter sides, dilations and pads go up to 255, strides to 63 and the width to {_WIDEST}",
         _is_large_convolution,
         "split the filter or the input, or move the padding into a Pad node",
-        " ".join(_GEOMETRY),
+        " ".join(("width", *_GEOMETRY)),
     ),
     needs("ConvTranspose", "kernel_shape", AttributeProto.INTS, _SET_KERNEL),
     Limit(
@@ -181,7 +181,7 @@ LIMITS = (
         f"2-D dilation, ceil_mode with VALID, and widths over {_WIDEST} are not supported",
         _is_unsupported_max_pool,
         "take the Max of shifted Slices, write the padding out in pads, or split the input",
-        "dilations ceil_mode auto_pad",
+        "width dilations ceil_mode auto_pad",
     ),
     Limit(
         "MaxPool",

@@ -4,6 +4,6 @@ import csv
 from importlib import resources
 
 
-def read_table(name: str) -> list[dict[str, str]]:
-    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+def read_table(path: str) -> list[dict[str, str]]:
+    text = resources.files(__package__).joinpath(path).read_text(encoding="utf-8")
     return list(csv.DictReader(text.splitlines(), delimiter="\t"))
