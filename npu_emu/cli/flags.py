@@ -72,8 +72,12 @@ class ChipFlags:
         self, model_flags: "ModelFlags", default: str = "force_fp16", **typed: str
     ) -> "Options":
         """`default` is the precision mode, and `typed` has further flags of ATC's."""
+        from npu_emu.checks.data.datasets import protect_samples
         from npu_emu.frontend.options import Options
 
+        for entry in model_flags.input:  # A report may be written although the model does not load.
+            for text in filter(None, {entry, entry.partition("=")[2]}):
+                protect_samples(Path(expand_home(text)))
         given = asdict(self) | asdict(model_flags)
         given |= given.pop("fusion_flags")
         require(
@@ -134,13 +138,9 @@ class ModelFlags:
     fusion_flags: FusionFlags = field(default_factory=FusionFlags)
 
     def load(self, path: Path, chip: ChipFlags, default: str = "force_fp16") -> "Model":
-        from npu_emu.checks.data.datasets import protect_samples
         from npu_emu.runtime.loading import load_with
         from npu_emu.target.atc.command_rules import spelling_breaches
 
-        for entry in self.input:  # A report may be written although the model does not load.
-            for text in filter(None, {entry, entry.partition("=")[2]}):
-                protect_samples(Path(expand_home(text)))
         options = chip.options(self, default)
         typed = {flag: text for flag, text in options.typed.items() if text != "reference"}
         for breach in spelling_breaches(typed, options.chip):

@@ -15,7 +15,7 @@ _MODELLED = "only the mode high_precision is modelled, and high_performance for 
 
 def require_matches(target: Target, source: OnnxGraph) -> None:
     """A device op type need not occur in the model, since one file may serve many models."""
-    onnx_types = {node.op_type for graph in source.walk() for node in graph.nodes}
+    onnx_types = source.op_types
     device_types = op_classes().keys()
 
     def check(key: str) -> None:

@@ -32,6 +32,7 @@ def load(
         keep_dtype: node names, or `"OpType::<device op>"`, that keep the model's dtype.
         strict: refuse a model in which `check_conversion` finds an error other than an unbound
             shape, and an attribute of the wrong type.
+        **options: the keywords below, which `check_conversion`, `adapt` and `quantise` take too.
 
     Keyword Args:
         outputs: end the model at these tensors, or `"<node>:<index>"`, as --out_nodes does.

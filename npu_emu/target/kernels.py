@@ -2,8 +2,9 @@
 
 In kernels.tsv, a cell has the dtypes of the data input. `-` is no kernel, `?` one that decides in
 code, and `=` repeats the cell to its left. What follows a `+` comes with CANN 9 or an add-on
-package. `mix` has each chip's list: white, gray or black. `becomes` is the operator that a pass
-makes of one with no kernel, "nothing" if it needs none, or "host" if it runs there.
+package, or has been seen on a device. `mix` has each chip's list: white, gray or black.
+`becomes` is the operator that a pass makes of one with no kernel, "nothing" if it needs none,
+or "host" if it runs there.
 """
 
 from dataclasses import dataclass, replace

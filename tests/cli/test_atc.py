@@ -8,7 +8,7 @@ from npu_emu import NpuEmuError, NpuEmuWarning
 from npu_emu.cli.atc import normalise_arguments, parse_shape, punctuation_hint
 from npu_emu.cli.flags import ChipFlags, ModelFlags
 from npu_emu.cli.fusion_flags import FusionFlags
-from npu_emu.target.atc.flags import EMULATION_FLAGS, IGNORED_FLAGS, UNMODELLED_FLAGS
+from npu_emu.target.atc.flags import ALL_FLAGS, IGNORED_FLAGS, UNMODELLED_FLAGS
 from npu_emu.target.atc.shape_flags import parse_input_shape
 from tests.support.aipp import block, one_node
 
@@ -18,13 +18,13 @@ WIDE = {ord(character): ord(character) + 0xFEE0 for character in ":;,~-()0123456
 @pytest.mark.parametrize("keyboard", [{}, WIDE], ids=["ascii", "full-width"])
 def test_shapes_from_either_keyboard(keyboard):
     text = "a:1,3;scalar:;b:-1,2~8,77".translate(keyboard)
-    assert parse_input_shape(text) == {"a": [1, 3], "scalar": [], "b": [None, None, 77]}
+    assert parse_input_shape(text) == {"a": (1, 3), "scalar": (), "b": ((0, None), (2, 8), 77)}
     assert parse_shape("--origin_shape", "(1,3,8)".translate(keyboard)) == [1, 3, 8]
 
 
 @pytest.mark.parametrize("name", ["input:0", "\u56fe\uff1a\u50cf\uff1b\uff11"], ids=ascii)
 def test_a_name_keeps_its_own_punctuation(name):
-    assert parse_input_shape(f"{name}:2") == {name: [2]}
+    assert parse_input_shape(f"{name}:2") == {name: (2,)}
 
 
 def test_punctuation_in_the_name_of_a_file_gets_no_hint(tmp_path):
@@ -56,7 +56,13 @@ def test_a_flag_is_honoured_or_reported_and_not_both():
     honoured = {
         field.name for group in (ChipFlags, FusionFlags, ModelFlags) for field in fields(group)
     }
-    assert honoured >= EMULATION_FLAGS
+    assert ALL_FLAGS - honoured == {
+        "framework",
+        "model",
+        "output",
+        *IGNORED_FLAGS,
+        *UNMODELLED_FLAGS,
+    }
     assert honoured.isdisjoint(IGNORED_FLAGS | UNMODELLED_FLAGS)
 
 

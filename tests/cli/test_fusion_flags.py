@@ -27,7 +27,9 @@ def _gelu_in_parts(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "is_fused"),
     [
-        ("", False),
+        ("", True),
+        ("--fusion=false", False),
+        ("--precision_mode=reference", False),
         ("--fusion", True),
         ("--oo_level=O3", True),
         ("--oo_level=O1", False),

@@ -151,7 +151,7 @@ def test_mix_list_with_a_bom(cli, faulty):
         ("m.onnx --precision_mode fp8", "unknown precision mode"),
         ("m.onnx --precision_mode origin --precision_mode_v2 fp16", "exclude each other"),
         ("m.onnx --keep_dtype wide.cfg", "save it as UTF-8"),
-        ("m.onnx --modify_mixlist typo.cfg", "not valid JSON"),
+        ("m.onnx --precision_mode allow_mix_precision --modify_mixlist typo.cfg", "not valid JSON"),
         ("m.onnx --out_nodes nothing", "unknown tensor"),
         ("m.onnx --framework 3", "not ONNX"),
         ("m.onnx --plugin typo.cfg", "failed at line 1: NameError"),

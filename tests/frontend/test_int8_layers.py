@@ -185,7 +185,7 @@ def network(channels=40):
         "s": scales,
         "r": scales | np.uint64(1 << 46 | 5 << 37),
     }
-    return npu.load(deploy_model(nodes, {"x": x}, weights, "yz")), x
+    return npu.load(deploy_model(nodes, {"x": x}, weights, "yz"), fusion=False), x
 
 
 def test_int8_data_has_32_lanes_and_sums_and_floats_have_16():

@@ -35,7 +35,7 @@ def as_on_a_gpu(monkeypatch):
     jax.clear_caches()
 
     def program(**options):
-        model = npu.load(PRODUCTS, **options)
+        model = npu.load(PRODUCTS, fusion=False, **options)
         traced = jax.jit(model.apply).trace(model.params, INPUTS)
         return traced.lower(lowering_platforms=("cuda",)).as_text().splitlines()
 

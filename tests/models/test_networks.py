@@ -93,7 +93,7 @@ def test_light_network(name):
 
 def test_resnet_converts_layouts_only_at_its_ends():
     network = light_network("resnet50")
-    nodes = npu.load(network).lower(image_input(network)).nodes
+    nodes = npu.load(network, fusion=False).lower(image_input(network)).nodes
     assert sum(node.op_type == "TransData" for node in nodes) <= 4
     assert sum(node.op_type == "Cast" for node in nodes) == 2
     layouts = {

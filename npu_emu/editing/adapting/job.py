@@ -29,7 +29,7 @@ from npu_emu.frontend.precheck import ConversionReport, find_all
 from npu_emu.frontend.reading import UnsupportedNodes
 from npu_emu.runtime import Model
 from npu_emu.runtime.loading import load_with
-from npu_emu.target.atc.command_rules import is_plain_path
+from npu_emu.target.atc.command_rules import is_plain_path, spelling_breaches
 
 _STILL_FREE = "The file keeps its free dimensions, and the command binds them as the samples do."
 _BIND_THEM = "Some edits need sizes, so --input_shape (input_shapes=) may cure more."
@@ -70,6 +70,8 @@ class AdaptJob:
             original, unsupported = None, ", ".join(error.nodes)
         draft, uncured = rewrite(self.model, self.options)
         options = for_adapted_file(self.options, draft).retyped(keep_dtype=None)
+        for breach in spelling_breaches(options.typed, options.chip):
+            require(not breach.is_fatal, f"{breach.message}; {breach.cure}")
         self.files.reserve(
             draft,
             self.files.keep_dtype,

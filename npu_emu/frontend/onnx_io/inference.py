@@ -23,6 +23,7 @@ from npu_emu.frontend.onnx_io.values import (
     describe_as,
     extents,
     settled,
+    stored,
     subgraphs,
 )
 
@@ -82,9 +83,9 @@ def infer(node: ir.Node) -> str:
     elif node.op_type == "If":
         _merge_branches(node)
     elif node.op_type == "Constant":
-        with suppress(*_FAULTS, TypeError):
-            if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
-                describe_as(node.outputs[0], tensor)
+        for value in node.outputs:
+            if (tensor := stored(value)) is not None:
+                describe_as(value, tensor)
     elif not subgraphs(node) and all(x is None or x.type for x in node.inputs):
         try:
             _infer_by_schema(node, schema.since_version)
@@ -105,7 +106,7 @@ def small_contents(value: ir.Value | None) -> np.ndarray | None:
     """What a short tensor holds, if the file itself or the shapes settle that."""
     if (sizes := sizes_in(value)) is not None:
         return None if any(isinstance(n, FreeSize) for n in sizes.flat) else sizes.astype(np.int64)
-    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    tensor = stored(value)
     if tensor is None or isinstance(tensor, ir.ExternalTensor):
         return None
     return contents(value) if tensor.size <= _LONGEST_SHAPE_OPERAND else None
@@ -250,6 +251,7 @@ def _common_shape(first: Extents | None, second: Extents | None) -> ir.Shape | N
 
 
 def _merge_branches(node: ir.Node) -> None:
-    for result, *branches in zip(node.outputs, *(graph.outputs for graph in subgraphs(node))):
+    bodies = [graph.outputs for graph in subgraphs(node)]
+    for result, *branches in zip(node.outputs, *bodies) if bodies else ():
         result.type = result.type or branches[0].type
         result.shape = _common_shape(extents(branches[0]), extents(branches[-1]))

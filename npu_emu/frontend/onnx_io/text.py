@@ -29,6 +29,7 @@ def _names(proto: onnx.ModelProto) -> Iterator[tuple[Any, str]]:
         yield scope, "name"
         for node in scope.node:
             yield from ((node, field) for field in ("name", "op_type", "input", "output"))
+            yield from ((attribute, "name") for attribute in node.attribute)
         values = list(scope.value_info)
         if isinstance(scope, onnx.GraphProto):
             values += [*scope.input, *scope.output]

@@ -18,9 +18,17 @@ def settled(fact: Any) -> Any:
     return fact
 
 
+def stored(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The tensor of an initializer or of a Constant node, unless that node is malformed."""
+    try:
+        return None if value is None else ir.convenience.get_const_tensor(value)
+    except (ValueError, TypeError):
+        return None
+
+
 def contents(value: ir.Value | None) -> np.ndarray | None:
     """The array of an initializer or of a Constant node."""
-    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    tensor = stored(value)
     return None if tensor is None or tensor.dtype is ir.DataType.STRING else tensor.numpy()
 
 
@@ -73,5 +81,5 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 
 
 def stored_bytes(value: ir.Value) -> int:
-    tensor = ir.convenience.get_const_tensor(value)
+    tensor = stored(value)
     return 0 if tensor is None else tensor.nbytes

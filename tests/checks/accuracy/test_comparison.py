@@ -25,18 +25,20 @@ def row(report, node):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_cause_is_blamed_and_a_minimal_set_mends_it(fault, soc):
     network, inputs, culprit = fault()
-    model = npu.load(network, soc)
+    model = npu.load(network, soc, fusion=False)
     report = npu.compare(model, inputs)
     assert (report.ok, report.first_bad) == (False, culprit)
     assert repr(culprit) in str(report).splitlines()[0]
 
     kept = npu.suggest_keep_dtype(model, inputs)
     assert culprit in kept
-    mended = npu.load(network, soc, keep_dtype=kept)
+    mended = npu.load(network, soc, keep_dtype=kept, fusion=False)
     assert npu.compare(mended, inputs).ok
     assert_close(*mended(inputs).values(), *run_onnxruntime(network, inputs).values(), 0.05)
     for name in kept:
-        assert not npu.compare(npu.load(network, soc, keep_dtype={*kept} - {name}), inputs).ok
+        assert not npu.compare(
+            npu.load(network, soc, keep_dtype={*kept} - {name}, fusion=False), inputs
+        ).ok
 
 
 @both_chips
@@ -170,10 +172,13 @@ def test_only_what_the_chip_can_run_is_suggested():
         step("Sqrt", "@conv", "root"),
     ]
     network = make_model(nodes, x, weights={"w": np.full((2, 16, 1, 1), 100, np.float32)})
-    assert npu.suggest_keep_dtype(npu.load(network, "Ascend910B1"), x) == ["conv", "root"]
-    assert npu.compare(npu.load(network, "Ascend310P3"), x).first_bad == "conv"
+    assert npu.suggest_keep_dtype(npu.load(network, "Ascend910B1", fusion=False), x) == [
+        "conv",
+        "root",
+    ]
+    assert npu.compare(npu.load(network, "Ascend310P3", fusion=False), x).first_bad == "conv"
     with pytest.raises(npu.NpuEmuError, match=r"no keep_dtype set is enough.*'conv'.*rescale"):
-        npu.suggest_keep_dtype(npu.load(network, "Ascend310P3"), x)
+        npu.suggest_keep_dtype(npu.load(network, "Ascend310P3", fusion=False), x)
 
 
 def test_candidates_share_their_compiled_kernels(caplog):

@@ -105,7 +105,9 @@ def test_where_no_list_can_help_it_says_so_at_once(dtype, soc, reason, trials):
         step("MatMul", "@relu w", "product"),
         step("Sqrt", "@product", "root"),
     ]
-    model = npu.load(make_model(nodes, x, weights={"w": np.full((16, 2), 100, dtype)}), soc)
+    model = npu.load(
+        make_model(nodes, x, weights={"w": np.full((16, 2), 100, dtype)}), soc, fusion=False
+    )
     with pytest.raises(npu.NpuEmuError, match=rf"{reason} node 'product' \(MatMul\).* 1.6e\+05"):
         npu.suggest_keep_dtype(model, x)
     assert len(trials) <= 2

@@ -29,7 +29,7 @@ def test_a_near_tie_parts_the_texts_but_passes():
     twin, head, bias = greedy(decoder(), PROMPT, COUNT)[1], normal(WIDTH, WORDS), np.zeros(WORDS)
     head[:, -1], bias[-1] = head[:, twin], 2e-5
     network = decoder(head=head, bias=bias)
-    report = generated(network)
+    report = generated(network, fusion=False)  # The product and its bias then round apart.
     assert report.reference_tokens == greedy(network, PROMPT, COUNT)
     assert report.tokens == greedy(decoder(head=head, bias=-bias), PROMPT, COUNT)
     assert (report.ok, report.first_difference) == (True, report.tokens.index(twin))

@@ -46,7 +46,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("message", FAULTS)
 def test_a_planted_fault_is_found(message):
-    graph = npu.load(MODEL).lower(INPUTS)
+    graph = npu.load(MODEL, fusion=False).lower(INPUTS)
     verify(graph, converted=True)
     with pytest.raises(BrokenGraph, match=message):
         verify(FAULTS[message](graph), converted=True)
@@ -55,4 +55,4 @@ def test_a_planted_fault_is_found(message):
 def test_the_tests_verify_after_each_pass(monkeypatch):
     monkeypatch.setattr(pipeline, "assign_formats", FAULTS["has no origins"])
     with pytest.raises(BrokenGraph, match="has no origins"):
-        npu.load(MODEL).lower(INPUTS)
+        npu.load(MODEL, fusion=False).lower(INPUTS)

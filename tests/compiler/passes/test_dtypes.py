@@ -18,7 +18,11 @@ NODES = [
 def dtypes(dtype=np.float32, **options):
     """For the product and the square, the dtypes of both inputs and of the output."""
     x = {"x": np.ones((2, 2), dtype)}
-    nodes = (n for n in npu.load(make_model(NODES, x), **options).lower(x).nodes if not n.inserted)
+    nodes = (
+        n
+        for n in npu.load(make_model(NODES, x), fusion=False, **options).lower(x).nodes
+        if not n.inserted
+    )
     return " ".join("".join(SHORT[d.dtype.name] for d in n.inputs + n.outputs) for n in nodes)
 
 

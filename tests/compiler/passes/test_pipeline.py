@@ -25,7 +25,7 @@ SHORT = {"float16": "h", "float32": "f", "bfloat16": "b"}
 
 def dtypes(**options):
     """For each node of the chain, the dtype that it reads and the one that it writes."""
-    nodes = npu.load(CHAIN, **options).lower(INPUTS).nodes
+    nodes = npu.load(CHAIN, fusion=False, **options).lower(INPUTS).nodes
     own = (n for n in nodes if not n.inserted)
     return " ".join(SHORT[n.inputs[0].dtype.name] + SHORT[n.outputs[0].dtype.name] for n in own)
 
@@ -67,7 +67,7 @@ def test_dtypes_by_mode(options, expected):
 
 
 def test_conversions_stand_only_where_neighbours_disagree():
-    nodes = npu.load(CHAIN, keep_dtype=["exp", "log"]).lower(INPUTS).nodes
+    nodes = npu.load(CHAIN, keep_dtype=["exp", "log"], fusion=False).lower(INPUTS).nodes
     assert [n.op_type for n in nodes] == [
         *("Cast", "Relu", "TransData", "Conv2D"),
         *("Cast", "Exp", "Log", "Cast", "Tanh", "TransData", "Cast"),
@@ -94,7 +94,7 @@ def test_refusals(options, message):
 
 def test_a_misspelt_op_type_in_a_mix_list_is_pointed_out():
     with pytest.raises(npu.NpuEmuError, match="did you mean Exp"):
-        dtypes(mixlist={"black-list": {"to-add": ["Expp"]}})
+        dtypes(precision="allow_mix_precision", mixlist={"black-list": {"to-add": ["Expp"]}})
 
 
 def test_the_910b_without_a_digit_is_pointed_out():
@@ -145,7 +145,7 @@ def test_integers_and_shape_arithmetic_are_never_narrowed():
 
 
 def test_every_lowered_node_has_its_origins_and_a_conversion_has_its_readers():
-    nodes = npu.load(CHAIN).lower(INPUTS).nodes
+    nodes = npu.load(CHAIN, fusion=False).lower(INPUTS).nodes
     assert [(node.op_type, *node.origins) for node in nodes] == [
         *[("Cast", "first"), ("Relu", "first"), ("TransData", "conv"), ("Conv2D", "conv")],
         *[("Exp", "exp"), ("Log", "log"), ("Tanh", "last"), ("TransData", "last")],
@@ -165,7 +165,7 @@ def test_each_pass_does_its_own_part(monkeypatch):
 
     passes = pipeline.pipeline
     monkeypatch.setattr(pipeline, "pipeline", lambda *given: map(recorded, passes(*given)))
-    npu.load(CHAIN).lower(INPUTS)
+    npu.load(CHAIN, fusion=False).lower(INPUTS)
     seen = [after for before, after in pairwise(seen) if after is not before]
     filters = [next(n for n in graph.nodes if n.name == "conv").inputs[1] for graph in seen]
     assert [(desc.format.name, desc.dtype.name) for desc in filters] == [

@@ -113,7 +113,7 @@ FINDINGS = [
     case("AveragePool", 19, IMAGE, kernel_shape=[2, 3], dilations=[2, 1], pads=[1, 1, 0, 1]),
     case("LpPool", 13, IMAGE, kernel_shape=[2, 2], auto_pad="SAME_LOWER"),
     case("MaxPool", 13, IMAGE, kernel_shape=[2, 2], storage_order=1),
-    resize(13, floats(1, 1, 2, 3), nearest_mode="floor", **ASYMMETRIC),
+    resize(13, floats(1, 1, 2, 3), nearest_mode="ceil", **ASYMMETRIC),
     resize(13, floats(1, 1, 1.5, 0.6), nearest_mode="floor", **ASYMMETRIC),
     resize(13, None, ints(2, 4, 7, 4), nearest_mode="ceil"),
     resize(13, floats(1, 1, 1.5, 0.6), mode="linear"),

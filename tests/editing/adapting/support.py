@@ -6,7 +6,7 @@ from onnx import helper
 
 import npu_emu as npu
 from npu_emu.editing.adapting.pipeline import rewrite
-from npu_emu.target.chips import find_chip
+from npu_emu.frontend.options import Options
 from tests.support.oracle import assert_close, run_onnxruntime
 
 SOC = "Ascend310P3"
@@ -45,7 +45,7 @@ def fused_types(model, inputs):
 def rewritten(model, soc=SOC, **input_shapes):
     """The new proto, the changes and the nodes that bar a lower opset."""
     before = model.SerializeToString()
-    draft, obstacles = rewrite(model, None, find_chip(soc), input_shapes)
+    draft, obstacles = rewrite(model, Options.from_keywords(soc, input_shapes=input_shapes))
     assert model.SerializeToString() == before
     return ir.to_proto(draft.model), draft.changes, obstacles
 

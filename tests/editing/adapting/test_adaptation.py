@@ -89,10 +89,13 @@ def test_bad_input_writes_nothing(arguments, message, tmp_path):
     ],
 )
 def test_free_dimensions(sizes, given, flag, is_free, tmp_path):
-    output, samples = tmp_path / "a b; $(c).onnx", [normal(size, 160) for size in sizes]
+    (tmp_path / "a b; $(c)").mkdir()
+    output, samples = tmp_path / "a b; $(c)/new.onnx", [normal(size, 160) for size in sizes]
     report = npu.adapt(freed(layer(), 0), samples, output, SOC, input_shapes=given)
     assert report.ok
-    assert {f"--input_shape={flag}", f"--model={output}"} < set(shlex.split(report.atc_command))
+    assert {f"--input_shape={flag}", f"--model={output}", "--output=new"} < set(
+        shlex.split(report.atc_command)
+    )
     batch = onnx.load(output).graph.input[0].type.tensor_type.shape.dim[0]
     assert batch.HasField("dim_param") == is_free
 
@@ -126,20 +129,16 @@ def test_what_cannot_be_cured_is_named(model, inputs, message, tmp_path):
 
 
 def test_an_operator_that_the_chip_lacks(tmp_path):
-    rois = Stored(np.array([[0, 4, 4, 4, 4, 0.3]], np.float32).T)
-    window = {
-        "pooled_height": 2,
-        "pooled_width": 2,
-        "spatial_scale": 1.0,
-        "sampling_ratio": 1,
-        "aligned": 1,
-        "clockwise": 0,
-    }
-    model, inputs = one_node("RoiAlignRotatedV2", 11, normal(1, 8, 8, 8), rois, **window)
+    model, inputs = one_node("NPURmsNorm", 17, normal(2, 8), normal(8), outputs=2)
     with pytest.warns(npu.NpuEmuWarning, match="ATC would refuse"):
-        report = npu.adapt(model, inputs, tmp_path / "new.onnx", SOC)
-    assert not report.ok
-    assert [each.message for each in report.uncured] == [f"{SOC} has no RoiAlignRotatedV2"]
+        report = npu.adapt(model, inputs, tmp_path / "new.onnx", "Ascend310B1")
+    assert (report.ok, report.conversion.ok, report.comparison.ok) == (False, False, False)
+    assert report.uncured[0].message.startswith("Ascend310B1 has no RmsNorm")
+
+
+def test_a_name_that_atc_refuses_is_not_ready(tmp_path):
+    report = npu.adapt(layer(), X, tmp_path / "model (1).onnx")
+    assert [each.node for each in report.uncured] == ["--model", "--output"]
 
 
 def test_a_loss_of_digits_that_nothing_mends(tmp_path):

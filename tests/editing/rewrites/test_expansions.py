@@ -57,7 +57,7 @@ def test_check_finds_no_parser(case):
     [found] = [found for found in findings if found.cause in ("no_parser", "unknown")]
     assert (found.severity, found.node) == ("error", "subject")
     assert "no parser" in found.message
-    assert "adapt" in found.cure
+    assert found.adapt_cures
 
 
 @pytest.mark.slow

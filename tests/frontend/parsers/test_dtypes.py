@@ -36,10 +36,10 @@ def model_in(dtype):
 @pytest.mark.parametrize(
     ("dtype", "precision", "on_device", "tolerance"),
     [
-        (np.float16, "reference", np.float16, 4e-3),
-        (BFLOAT16, "must_keep_origin_dtype", BFLOAT16, 3e-2),
-        (BFLOAT16, "force_fp16", np.float16, 8e-3),
-        (np.float64, "force_fp16", np.float64, 1e-5),
+        (np.float16, "reference", [np.float16], 4e-3),
+        (BFLOAT16, "allow_fp32_to_bf16", [BFLOAT16, np.float32], 3e-2),  # InstanceNorm has no bf16.
+        (BFLOAT16, "force_fp16", [np.float16], 8e-3),
+        (np.float64, "force_fp16", [np.float64], 1e-5),
     ],
 )
 def test_a_model_in(dtype, precision, on_device, tolerance):
@@ -49,4 +49,4 @@ def test_a_model_in(dtype, precision, on_device, tolerance):
     assert y.dtype == dtype
     assert_close(y.astype(np.float32), expected["y"], tolerance)
     results = [d for node in loaded.lower(inputs).nodes if not node.inserted for d in node.outputs]
-    assert {d.dtype for d in results if is_float(d.dtype)} == {np.dtype(on_device)}
+    assert {d.dtype for d in results if is_float(d.dtype)} == set(map(np.dtype, on_device))

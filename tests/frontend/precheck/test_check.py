@@ -114,10 +114,11 @@ def test_subgraphs_are_checked_with_the_tensors_that_they_capture():
 @pytest.mark.parametrize(
     ("op_type", "operands", "soc", "expected"),
     [
-        ("Sub", [IDS, IDS], "310P3", [("note", "ai_cpu", "n")]),
+        ("Sub", [IDS, IDS], "310", [("note", "ai_cpu", "n")]),
+        ("Sub", [IDS, IDS], "310P3", []),
         ("Sub", [IDS, IDS], "910B1", []),
         ("Sub", [IDS.astype(np.int32)] * 2, "310P3", []),
-        ("Where", [IDS > 0, IDS, IDS], "310B1", [("note", "ai_cpu", "n")]),
+        ("Where", [IDS > 0, IDS, IDS], "310", [("note", "ai_cpu", "n")]),
         ("Where", [IDS > 0, X, X], "310B1", []),
         ("Add", [X.astype(float)] * 2, "910B1", [("note", "ai_cpu", "n")]),
         ("Add", [IDS, IDS], "910B1", [("note", "unknown", "n")]),
@@ -128,7 +129,9 @@ def test_subgraphs_are_checked_with_the_tensors_that_they_capture():
         ("Relu", [X.astype(ml_dtypes.bfloat16)], "310P3", [("error", "dtype", "n")]),
         ("Relu", [X.astype(ml_dtypes.bfloat16)], "910B1", []),
         ("Identity", [X.astype(np.complex64)], "910B1", [("warning", "dtype", "n")]),
-        ("Relu", [X], "910A", [("note", "unknown", "")]),
+        ("Relu", [X], "910A", []),
+        ("Shrink", [X], "310", [("error", "no_kernel", "n")]),
+        ("Celu", [X.astype(float)], "910B1", [("warning", "dtype", "n")]),
     ],
 )
 def test_where_a_node_runs(op_type, operands, soc, expected):
@@ -158,7 +161,8 @@ def test_free_dimensions():
     assert found(model) == [("error", "unbound_shape", "in0")]
     assert found(model, input_shapes={"in0": (3, 5)}) == []
     assert found(model, **dynamic) == [("note", "dynamic_shape", "in0")]
-    assert found(model, "310B1", **dynamic) == [("warning", "dynamic_shape", "in0")]
+    assert ("error", "flag", "") in found(model, "310B1", **dynamic)
+    assert found(model, "310B1", **dynamic, dynamic_batch_size="1,2") == []
     assert ("error", "graph", "in0") in found(model, input_shapes={"in0": [0, 4]})
     assert model == with_free_batch(single("Relu", 17, X))
 

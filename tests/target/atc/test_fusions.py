@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import npu_emu as npu
-from npu_emu.runtime.fusion_options import as_fusions
+from npu_emu.frontend.options import Options
 from npu_emu.target.atc.fusions import ALL_PASSES, PASSES, UNSWITCHABLE
 
 UB = {name for name in ALL_PASSES if PASSES[name].section == "UBFusion"}
@@ -13,7 +13,7 @@ UB = {name for name in ALL_PASSES if PASSES[name].section == "UBFusion"}
 def read(tmp_path):
     def read(text):
         (tmp_path / "s.cfg").write_text(text, encoding="utf-8")
-        return as_fusions(tmp_path / "s.cfg")
+        return Options.from_keywords(fusion=tmp_path / "s.cfg").target.fusions
 
     return read
 

@@ -148,18 +148,17 @@ CASES = [
     ),
     changed(
         "Resize",
-        "asymmetric",
-        DOUBLED,
-        {"coordinate_transformation_mode": "tf_half_pixel_for_nn"},
-        {"coordinate_transformation_mode": "asymmetric"},
+        "whole size",
+        [IMAGE, None, floats(1, 1, 1, 1.3)],
+        {"mode": "linear"},
+        {"mode": "nearest"},
     ),
     (
-        "Resize",
-        "whole size",
-        node(IMAGE, None, floats(1, 1, 1, 1.3)),
-        node(IMAGE, None, floats(1, 1, 1, 1.5)),
+        "NonMaxSuppression",
+        "five",
+        node(data(1, 3, 4), data(1, 1, 3), ints(2), floats(0.5)),
+        node(data(1, 3, 4), data(1, 1, 3), ints(2), floats(0.5), floats(0)),
     ),
-    ("Resize", "a tie", node(IMAGE, None, floats(1, 1, 0.5, 0.5)), node(*DOUBLED)),
     ("Resize", "constant", node(IMAGE, None, data(4)), node(IMAGE, None, None, ints(1, 2, 9, 9))),
     ("Resize", "five", node(VOLUME, None, floats(1, 1, 2, 2, 2)), node(*DOUBLED)),
     changed("Upsample", "modes", DOUBLED[::2], {"mode": "bilinear"}, {"mode": "linear"}, opset=9),
@@ -184,7 +183,7 @@ CASES = [
     changed("NPUMoeGatingTopKSoftmax", "needs", [ROWS], {}, {"k": 2}),
 ]
 
-SEVERITIES = {"refused": "error", "ai_cpu": "note", "old_ai_cpu": "note"}
+SEVERITIES = {"refused": "error", "crash": "error", "ai_cpu": "note", "old_ai_cpu": "note"}
 
 
 def limit_named(op_type, words):

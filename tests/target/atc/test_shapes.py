@@ -1,6 +1,6 @@
 import pytest
 
-from npu_emu import NpuEmuError, NpuEmuWarning
+from npu_emu import NpuEmuError
 from npu_emu.target.atc.shapes import read_input_shapes
 from npu_emu.target.chips import find_chip
 
@@ -9,7 +9,7 @@ BATCH = {"input_shape": "x:-1,3,8,8;m:-1,5"}
 
 
 def read(soc="310P3", **flags):
-    return read_input_shapes(DECLARED, find_chip(soc), **flags)
+    return read_input_shapes(DECLARED, find_chip(soc), flags)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,6 @@ def test_gears_and_ranges_bind_the_shapes(flags, largest, refused):
         ({"input_shape": "m:3~2,5"}, "empty range"),
         ({"input_format": "NWHC"}, "unknown --input_format"),
         ({"input_shape": "z:1"}, "unknown input"),
-        ({"dynamic_batch_size": [1, 2]}, "takes the text"),
     ],
 )
 def test_flags_that_cannot_bind_the_shapes(flags, message):
@@ -68,5 +67,5 @@ def test_flags_that_cannot_bind_the_shapes(flags, message):
     ],
 )
 def test_what_only_atc_refuses(flags, message):
-    with pytest.warns(NpuEmuWarning, match=message):
-        read(**BATCH, **flags)
+    [breach] = read(**BATCH, **flags).breaches
+    assert message in breach

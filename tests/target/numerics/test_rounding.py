@@ -40,7 +40,7 @@ def test_a_chain_of_fp16_steps_equals_numpy_bit_for_bit(scalar):
     ]
     inputs = {"x": x.astype(np.float32), "y": y.astype(np.float32)}
     model = make_model(nodes, inputs, ["ratio", "root"], {"w": w.astype(np.float32)})
-    loaded = npu.load(model, weight_clip=False)
+    loaded = npu.load(model, weight_clip=False, fusion=False)
     with np.errstate(all="ignore"):
         ratio = (x * y + w) / w
         root = np.sqrt(ratio - x)

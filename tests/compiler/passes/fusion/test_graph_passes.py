@@ -315,7 +315,7 @@ def test_the_checks_and_keep_dtype_work_on_a_fused_graph():
 def test_a_fault_that_only_folding_makes_is_blamed_and_mended():
     """The folded filter is beyond fp16, though the filter and the result are not."""
     x, options = IMAGE / 1000, {"w": 1000 * W, "b": B, "var": np.full(5, 1e-5, "f")}
-    assert npu.compare(npu.load(network(BLOCK, x, **options)), x).ok
+    assert npu.compare(npu.load(network(BLOCK, x, **options), fusion=False), x).ok
     model, _ = fused(BLOCK, x, **options)
     report = npu.compare(model, x)
     assert report.first_bad == "conv"
@@ -331,7 +331,7 @@ def test_a_fault_that_only_folding_makes_is_blamed_and_mended():
     ],
 )
 def test_compare_says_whether_a_fault_would_vanish_under_fusion(nodes, note):
-    report = npu.compare(npu.load(network(nodes, 400 * ROWS, **AFFINE)), 400 * ROWS)
+    report = npu.compare(npu.load(network(nodes, 400 * ROWS, **AFFINE), fusion=False), 400 * ROWS)
     assert report.first_bad == "square"
     assert [note in line for line in report.notes] == [True]
 
