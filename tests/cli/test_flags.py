@@ -68,7 +68,7 @@ def contents():
         ("run m.onnx --hf32 conv --allow_hf32 true", "exclude each other"),
         ("run m.onnx --optypelist_for_implmode Gelu", "needs --op_select_implmode"),
         ("run m.onnx --oo_level O2", "unknown --oo_level"),
-        ("adapt m.onnx --input x.npy --output q.onnx --output_type BF16", "ATC would refuse"),
+        ("adapt m.onnx --input x.npy --output q.onnx --output_type BF16", "does not take BFLOAT16"),
         ("quantise m.onnx --input x.npy --record k.cfg --output q.onnx", "takes the place"),
         ("quantise m.onnx --record k.cfg --batch_num 1 --output q.onnx", "counts samples"),
         ("quantise m.onnx --record k.cfg --scale 1 --output q.onnx", "need --input"),

@@ -228,7 +228,7 @@ def test_inspect(cli):
     x = {"x": normal(1, 3, 8, 8)}
     conv = node("Conv", ["x", "w"], ["y"], "conv")
     onnx.save(make_model([conv], x, weights={"w": normal(20, 3, 1, 1)}), "m.onnx")
-    status, out, err = cli("inspect m.onnx --json r.json")
+    status, out, err = cli("inspect m.onnx --fusion=false --json r.json")
     assert (status, err) == (0, "")
     assert "[1, 2, 8, 8, 16]" in out
     assert "37.5%" in out

@@ -4,6 +4,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from onnx.helper import make_node
 from onnx.helper import make_node as node
 
 import npu_emu as npu
@@ -126,3 +127,15 @@ def test_importing_changes_no_setting_and_makes_no_array():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_profile_has_the_names_of_the_nodes():
+    for first, second in (("stem", "head"), ("trunk", "neck")):
+        nodes = [make_node("Tanh", ["x"], ["a"], first), make_node("Sin", ["a"], ["y"], second)]
+        x = normal(3, 5)
+        model = npu.load(make_model(nodes, {"x": x}))
+        under_jit = jax.jit(model).lower(x).as_text(debug_info=True)
+        model(x)
+        [(_, code)] = model.compiler.specialize(model.compiler.feeds(x))[0].stages[0]._segments
+        own = code._jitted.lower([], [x]).as_text(debug_info=True)
+        assert all(f"{name}/" in text for name in (first, second) for text in (under_jit, own))

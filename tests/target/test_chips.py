@@ -72,5 +72,4 @@ def test_check_and_a_run_both_refuse_fp8():
     assert npu.load(network, precision="reference")(x)["y"].tolist() == [1, 2, 3, 3.25]
     with pytest.raises(npu.NpuEmuError, match="has no float8"):
         npu.load(network, fusion=False)(x)
-    network.opset_import[0].version = 18
     assert any("has no float8" in found.message for found in npu.check_conversion(network).findings)

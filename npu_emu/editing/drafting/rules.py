@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from npu_emu._base import limits
 from npu_emu.editing.drafting.draft import Draft, Kind
-from npu_emu.frontend.onnx_io.inference import infer, schema_of
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.frontend.onnx_io.values import Unsettled, subgraphs
 from npu_emu.errors import NpuEmuError, require
+from npu_emu.frontend.onnx_io.inference import infer, schema_of
+from npu_emu.frontend.onnx_io.values import Unsettled, subgraphs
 
 Rewrite = Callable[[Site], Results | None]
 """Builds what stands for the outputs of a node, or gives None to leave the node alone."""
@@ -59,7 +59,7 @@ def _apply(rule: Rule, site: Site) -> bool:
         results = rule.rewrite(site)
     except Unsettled:
         results = None
-    except (TypeError, ValueError, IndexError, KeyError, ArithmeticError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError, KeyError, ArithmeticError) as error:
         subject = f"node {site.node.name!r} ({site.node.op_type})"
         raise NpuEmuError(f"{subject}: its attributes do not fit its inputs: {error}") from error
     if results is None:

@@ -6,17 +6,21 @@ import onnx_ir as ir
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
 
-_NMS_DEFAULTS = np.zeros(1, np.int64), np.zeros(1, np.float32), np.full(1, np.finfo("f").min)
+_LOWEST = np.finfo(np.float32).min
+_NMS_DEFAULTS = np.zeros(1, np.int64), np.zeros(1, np.float32), np.full(1, _LOWEST)
 _TAKE_ANY_INDEX = "Cast", "Gather", "GatherElements", "ScatterElements"
 
 
 def _all_five_inputs(site: Site) -> Results | None:
-    """With no threshold, ONNX keeps negative scores too."""
+    """With no threshold, ONNX keeps every score, even one that a mask has made -inf."""
     limits = [site.input(slot) for slot in range(2, 5)]
     if None not in limits:
         return None
     filled = (default if x is None else x for x, default in zip(limits, _NMS_DEFAULTS))
-    return site.again(*site.node.inputs[:2], *filled)
+    scores = site.input(1)
+    if limits[-1] is None:
+        scores = site.op("Max", scores, np.array(np.nextafter(_LOWEST, np.float32(0))))
+    return site.again(site.input(0), scores, *filled)
 
 
 def _wide_indices(site: Site) -> Results | None:

@@ -62,7 +62,10 @@ def test_a_gray_product_follows_its_input():
     [
         ({"keep_dtype": ["sqare"]}, "keep_dtype: unknown node.*square"),
         ({"keep_dtype": ["OpType::MatMul"]}, "is an ONNX type"),
-        ({"mixlist": {"black-list": {"to-add": ["MatMul"]}}}, "is an ONNX type"),
+        (
+            {"precision": "mixed_float16", "mixlist": {"black-list": {"to-add": ["MatMul"]}}},
+            "is an ONNX type",
+        ),
         ({"mixlist": {"gray-list": {"to-remove": ["Mul"]}}}, "may leave only"),
         ({"implementation_modes": {"sqare": "high_precision"}}, "unknown node"),
         ({"implementation_modes": {"square": "high_performance"}}, "is modelled"),

@@ -32,6 +32,7 @@ def recurrent(op_type, gates, directions=1, states=0, **attributes):
     return case(op_type, 14, *operands, outputs=outputs, hidden_size=3, **attributes)
 
 
+BOXES = np.float32([[[0, left, 10, left + 10] for left in (0, 1, 20, 21, 40, 46)]])
 ASYMMETRIC = {"coordinate_transformation_mode": "asymmetric"}
 CEILING = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
 SPREADING = {"dilations": [2, 2], "strides": [2, 2]}
@@ -115,6 +116,9 @@ FINDINGS = [
     case("MaxPool", 13, IMAGE, kernel_shape=[2, 2], storage_order=1),
     resize(13, floats(1, 1, 2, 3), nearest_mode="ceil", **ASYMMETRIC),
     resize(13, floats(1, 1, 1.5, 0.6), nearest_mode="floor", **ASYMMETRIC),
+    resize(19, floats(1, 1, 2, 3), coordinate_transformation_mode="half_pixel_symmetric"),
+    case("NonMaxSuppression", 17, BOXES, normal(1, 2, 6), ints(4), floats(0.5)),
+    case("NonMaxSuppression", 17, BOXES, normal(1, 2, 6), ints(4)),
     resize(13, None, ints(2, 4, 7, 4), nearest_mode="ceil"),
     resize(13, floats(1, 1, 1.5, 0.6), mode="linear"),
     resize(13, None, ints(2, 4, 9, 7), mode="cubic", cubic_coeff_a=-0.5),

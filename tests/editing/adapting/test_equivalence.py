@@ -192,7 +192,7 @@ CASES = [*FINDINGS, *LOWERED, *RAISED, *GRAPHS, *NODES, *EXPANDED]
 # On an inf or a NaN, onnxruntime's kernels for these give made-up finite numbers.
 CLAMPING = ("Attention", "GRU", "LSTM", "Quantize", "DeformConv")
 # ONNX does not say what the maximum or the clip of a NaN is, and these kernels may drop it.
-LOSING_NAN = ("MaxPool", "GRU", "LSTM")
+LOSING_NAN = ("NonMaxSuppression", "MaxPool", "GRU", "LSTM")
 REFUSALS = (Fail, InvalidArgument, RuntimeException, IndexError, ValueError, npu.NpuEmuError)
 NEWEST_IN_ONNXRUNTIME = 28
 

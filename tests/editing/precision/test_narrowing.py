@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 import npu_emu as npu
-from tests.editing.adapting.support import SOC, assert_equal_in_onnxruntime, freed, node, rewritten
+from tests.editing.adapting.support import assert_equal_in_onnxruntime, freed, node, rewritten
 from tests.support.oracle import make_model, normal
 
+SOC = "Ascend310"  # Later chips have more int64 kernels.
 INT32 = np.iinfo(np.int32)
 
 

@@ -57,7 +57,8 @@ def test_check_finds_no_parser(case):
     [found] = [found for found in findings if found.cause in ("no_parser", "unknown")]
     assert (found.severity, found.node) == ("error", "subject")
     assert "no parser" in found.message
-    assert found.adapt_cures
+    left = npu.check_conversion(rewritten(case.model())[0], SOC).findings
+    assert found.adapt_cures == all((f.cause, f.node) != ("no_parser", "subject") for f in left)
 
 
 @pytest.mark.slow

@@ -66,8 +66,8 @@ def test_a_whole_scale_stays_a_resize_for_any_size():
     model, _ = one_node(
         "Resize", 13, IMAGE, None, floats(1, 1, 2, 3), nearest_mode="floor", **ASYMMETRIC
     )
-    new = assert_cured(freed(model, 2, 3), {"in0": normal(2, 4, 9, 11)})
-    assert op_types(new) == ["Resize"]
+    new, changes, _ = rewritten(freed(model, 2, 3))
+    assert (op_types(new), changes) == (["Resize"], [])
 
 
 @pytest.mark.parametrize("form", ["none", "tanh"])

@@ -8,7 +8,7 @@ from onnx.helper import make_node
 import npu_emu as npu
 from npu_emu.frontend.registry import TABLE
 from tests.support.nodes import ints, one_node
-from tests.support.oracle import make_model, normal
+from tests.support.oracle import make_model, normal, run_onnxruntime
 
 X = normal(2, 4)
 IDS = np.zeros((2, 4), np.int64)
@@ -131,7 +131,8 @@ def test_subgraphs_are_checked_with_the_tensors_that_they_capture():
         ("Identity", [X.astype(np.complex64)], "910B1", [("warning", "dtype", "n")]),
         ("Relu", [X], "910A", []),
         ("Shrink", [X], "310", [("error", "no_kernel", "n")]),
-        ("Celu", [X.astype(float)], "910B1", [("warning", "dtype", "n")]),
+        ("Relu", [IDS.astype(np.int16)], "910B1", [("note", "ai_cpu", "n")]),
+        ("HardSigmoid", [X.astype(float)], "910B1", [("warning", "dtype", "n")]),
     ],
 )
 def test_where_a_node_runs(op_type, operands, soc, expected):
@@ -249,3 +250,43 @@ def test_strict_loading_takes_warnings_free_dimensions_and_plugins(monkeypatch):
     npu.parser("Own")(lambda: npu.ops.Relu())
     assert found(single("Own", 17, X)) == [("warning", "unknown", "n")]
     assert npu.load(single("Own", 17, X), strict=True).output_names
+
+
+def test_mixed_dtypes_are_an_error():
+    assert found(single("Concat", 13, X, X.astype(np.float16), axis=0)) == [("error", "graph", "n")]
+
+
+def test_the_indices_of_topk_are_int32_until_they_are_cast():
+    def flagged(*between):
+        top = make_node("TopK", ["x", "k"], ["top", "at"])
+        add = make_node("Add", [between[-1].output[0] if between else "at", "k"], ["y"], "add")
+        model = make_model([top, *between, add], {"x": X}, weights={"k": np.array([2])})
+        findings = npu.check_conversion(model).findings
+        return [(f.node, f.adapt_cures) for f in findings if f.severity == "warning"]
+
+    assert flagged() == flagged(make_node("Identity", ["at"], ["same"])) == [("add", True)]
+    assert flagged(make_node("Cast", ["at"], ["wide"], to=TensorProto.INT64)) == []
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "pytorch_half_pixel", "asymmetric"])
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+def test_a_nearest_resize_is_flagged_just_where_the_device_reads_other_pixels(
+    coordinates, rounding
+):
+    for size, count in [(4, 8), (4, 12), (8, 4), (6, 4), (5, 5), (4, 1), (2, 5)]:
+        ramp = np.arange(size, dtype=np.float32).reshape(1, 1, 1, size)
+        form = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+        model, inputs = one_node("Resize", 13, ramp, None, None, ints(1, 1, 1, count), **form)
+        [picked] = run_onnxruntime(model, inputs).values()
+        shift = 0 if coordinates == "asymmetric" else 0.5
+        on_device = [int((i + shift) * size / count) for i in range(count)]
+        is_flagged = any(severity == "warning" for severity, *_ in found(model))
+        assert is_flagged == (picked.ravel().tolist() != on_device), (size, count)
+
+
+def test_a_finding_says_whether_adapt_cures_it():
+    nodes = [make_node("Gelu", ["x"], ["a"]), make_node("Invented", ["a"], ["y"])]
+    report = npu.check_conversion(make_model(nodes, {"x": X}, opset=20))
+    cured = {f.op_type: f.adapt_cures for f in report.findings if f.cause == "no_parser"}
+    assert cured == {"Gelu": True, "Invented": False}
+    assert "npu-emu adapt" in str(report)

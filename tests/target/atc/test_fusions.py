@@ -31,7 +31,7 @@ def test_both_forms_of_the_file(read):
         ("GeluFusionPass:no", "line 1: GeluFusionPass is switched on or off"),
         ("GeluFusionPass:on\nGeluFusionPass:off", "both on and off"),
         ('{"Switch": {"GraphFusion": {"ALL": false}}}', "ALL is switched on or off"),
-        ("GeluFusionPas:off", "did you mean GeluFusionPass"),
+        ("GeluFusionPas:on", "did you mean GeluFusionPass"),
         ("ConstantFoldingPass:off", "cannot be switched off"),
         ("MulAddFusionPass:on", "cannot be switched on"),
         ('{"Switch": {"UBFusion": {"GeluFusionPass": "off"}}}', "belongs under GraphFusion"),
@@ -42,6 +42,11 @@ def test_both_forms_of_the_file(read):
 def test_a_bad_file_is_refused(read, text, message):
     with pytest.raises(npu.NpuEmuError, match=message):
         read(text)
+
+
+def test_an_unknown_pass_is_off_already(read):
+    with pytest.warns(npu.NpuEmuWarning, match="did you mean GeluFusionPass"):
+        assert read("GeluFusionPas:off") == read("ALL:on")
 
 
 def test_the_manual_gives_the_standing_of_every_pass():

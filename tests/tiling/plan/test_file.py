@@ -5,7 +5,7 @@ import json
 import pytest
 
 import npu_emu as npu
-from npu_emu import ops, tiling
+from npu_emu import demo, ops, tiling
 from npu_emu.layout import TensorDesc
 
 SUBJECT = ops.MatMulV2(), [TensorDesc((512, 512), "float16")] * 2
@@ -61,3 +61,11 @@ def test_a_node_may_have_ascend_cs_names(tmp_path):
 def test_a_file_at_odds_with_itself_is_refused(content, message, tmp_path):
     with pytest.raises(npu.NpuEmuError, match=message):
         opened(tmp_path, version=2, **content)
+
+
+def test_a_plan_for_the_unfused_model_runs_on_the_fused_one(tmp_path):
+    x = demo.inputs()
+    unfused = npu.load(demo.detector(), fusion=False)
+    tiling.make_plan(unfused, x, tiles=2).save(tmp_path / "plan.json")
+    plan = tiling.load_plan(tmp_path / "plan.json", npu.load(demo.detector()), x)
+    assert [node.name for node in plan.nodes] == [node.name for node in unfused.lower(x).nodes]

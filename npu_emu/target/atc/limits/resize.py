@@ -74,13 +74,14 @@ def _picks_other_pixels(node: NodeFacts) -> bool | None:
     if _mode(node) != "nearest":
         return False
     form, scales = (_coordinates(node), _rounding(node)), _scales(node)
-    if form in _AS_THE_DEVICE and scales is None:
-        return False
+    is_alike = form in _AS_THE_DEVICE and scales is None
     if (target := (scales or node.input(3)).value) is None:
-        return None
+        return False if is_alike else None
 
     def differs(axis: int, number: float) -> bool | None:
         size = node.input(0).extent(axis)
+        if is_alike and size is None:
+            return False
         if (
             size is None
             and scales
