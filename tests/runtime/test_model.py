@@ -134,7 +134,7 @@ def test_a_profile_has_the_names_of_the_nodes():
         nodes = [make_node("Tanh", ["x"], ["a"], first), make_node("Sin", ["a"], ["y"], second)]
         x = normal(3, 5)
         model = npu.load(make_model(nodes, {"x": x}))
-        under_jit = jax.jit(model).lower(x).as_text(debug_info=True)
+        under_jit = jax.jit(model.apply).lower({}, x).as_text(debug_info=True)
         model(x)
         [(_, code)] = model.compiler.specialize(model.compiler.feeds(x))[0].stages[0]._segments
         own = code._jitted.lower([], [x]).as_text(debug_info=True)
