@@ -1,5 +1,6 @@
 """npu-emu estimate"""
 
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -12,6 +13,7 @@ def estimate(
     model_or_op: str,
     *,
     warm: Annotated[bool, Parameter(show_default=False)] = False,
+    profile: Path | None = None,
     chip: ChipFlags = ChipFlags(),
     flags: ModelFlags = ModelFlags(),
     op_flags: OpFlags = OpFlags(),
@@ -25,9 +27,11 @@ def estimate(
     Args:
         model_or_op: An ONNX file, or the name of an operator.
         warm: An operator's inputs are already in L2.
+        profile: msprof's op_summary.csv, whose measured times are set beside the estimates.
     """
     from npu_emu.tiling import estimating
 
     common.start()
     target, inputs, numerics = find_subject(model_or_op, chip, flags, op_flags, shapes_suffice=True)
-    return common.finish(estimating.estimate(target, inputs, numerics=numerics, warm=warm))
+    found = estimating.estimate(target, inputs, numerics=numerics, warm=warm, profile=profile)
+    return common.finish(found)

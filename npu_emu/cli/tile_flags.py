@@ -115,8 +115,8 @@ class BufferFlags:
     "Plan without double buffering."
     double_l0c: Annotated[bool, _NO_DEFAULT] = False
     "Give L0C a second slot too."
-    scratch: int = 0
-    "How many more UB buffers of the size of its output tile a vector kernel needs."
+    scratch: int | None = None
+    "A vector kernel's working memory in UB, in output tiles. By default, the operator's own."
     reserved: int = 0
     "Bytes of UB that are taken whatever the tile."
     hardware: str | None = None

@@ -23,6 +23,7 @@ from npu_emu.tiling.timing.result import describe_time
 _MOST_NUMBERED = 32
 _WAVE_COLOURS = ListedColormap([SKY, "#f5d58f", "#9fdcc9", "#e6bcd3"])
 _NAMED_POINTS = 3
+_NEARLY_ALL = 0.98
 
 
 def plot_cores(plan: Plan, node: str | None = None) -> Picture:
@@ -58,21 +59,34 @@ def plot_cores(plan: Plan, node: str | None = None) -> Picture:
 
 
 def plot_timeline(plan: Plan, node: str | None = None) -> Picture:
-    """Draw when each unit of the busiest core works during its first blocks, by the estimate."""
+    """Draw when each unit of the busiest core works, by the estimate. A long kernel is cut off."""
     chosen = node_to_draw(plan, node)
     time = chosen.time
     require(time.timeline, f"node {chosen.name!r} has no tiles whose times are estimated singly")
     units = list(dict.fromkeys(interval.unit for interval in time.timeline))
-    figure, axes = subplots(size=(9, 3))
-    for unit, step, start, duration in time.timeline:
-        colour = (BLUE, ORANGE)[step % 2]
-        axes.barh(units.index(unit), duration, 0.6, start, color=colour, edgecolor="white")
+    figure, axes = subplots(size=(9, 3.2))
+    for row, unit in enumerate(units):
+        _, steps, starts, durations = zip(*(each for each in time.timeline if each.unit == unit))
+        colours = [(BLUE, ORANGE)[step % 2] for step in steps]
+        axes.barh(row, durations, 0.6, starts, color=colours, edgecolor="white", linewidth=0.3)
     axes.axvspan(0, time.timeline[0].start, color=GREY, alpha=0.5, linewidth=0)
     axes.set_yticks(range(len(units)), [f"{u} {time.shares.get(u, 0):.0%}" for u in units])
     axes.invert_yaxis()
-    axes.set(xlabel="estimated µs; grey is the launch, and blocks alternate in colour", xlim=0)
+    noun = "block" if "cube" in units else "tile"
+    axes.set(xlabel=f"estimated µs; grey is the launch, and {noun}s alternate in colour", xlim=0)
     total = describe_time(time.microseconds)
-    axes.set_title(f"{literal(chosen.name)}: an estimated {total}, bound by {time.bound_by}")
+    title = f"{literal(chosen.name)}: an estimated {total}, bound by {time.bound_by}"
+    last = time.timeline[-1]
+    end = last.start + last.duration
+    if last.step + 1 < time.steps or last.unit not in ("FixPipe", "MTE3"):
+        axes.axvline(end, color="black", linestyle="--", linewidth=1)
+        axes.set_xlim(right=end * 1.01)
+        where = f"{noun} {last.step + 1} of the busiest core's {time.steps:,}"
+        title += f"\ncut off at {describe_time(end)}, with {where}"
+    elif end < _NEARLY_ALL * time.microseconds:
+        rest = "partial sums being added" if noun == "block" else "waits, and results leaving L2"
+        title += f"\ncut off at {describe_time(end)}; the rest is {rest}"
+    axes.set_title(title)
     return figure
 
 

@@ -44,8 +44,13 @@ def loops_for_mesh(bound: BoundOp, mesh_axis: str, devices: int) -> list[Loop]:
     ]
 
 
-def loops_by_size(bound: BoundOp, cores: int, most_tiles: int) -> list[list[Loop]]:
-    """For each axis, from the finest: sizes that give 1, 2, 3, 4, 6... tiles, or one per core."""
+def loops_by_size(
+    bound: BoundOp, cores: int, most_tiles: int, *, online: bool = False
+) -> list[list[Loop]]:
+    """For each axis, from the finest: sizes that give 1, 2, 3, 4, 6... tiles, or one per core.
+
+    With `online`, the axis that the operator normalises is among them.
+    """
     counts = {base << shift for base in (1, 3) for shift in range(most_tiles.bit_length())}
     counts = {n for n in (*counts, cores, most_tiles) if n <= most_tiles}
     level = buffer_level(bound)
@@ -56,7 +61,8 @@ def loops_by_size(bound: BoundOp, cores: int, most_tiles: int) -> list[list[Loop
         sizes = {min(size, axis.extent) for size in sizes}
         return [Loop(axis, by_size(axis.extent, axis.grain, size), level) for size in sorted(sizes)]
 
-    return _thinned(list(map(options, cuttable_axes(bound))))
+    further = [axis for axis in all_axes(bound) if online and axis.online]
+    return _thinned(list(map(options, [*cuttable_axes(bound), *further])))
 
 
 def loops_for_levels(bound: BoundOp) -> list[list[Loop]]:

@@ -19,13 +19,14 @@ class Budget:
         soc: a --soc_version name, or a `Chip` that describes another.
         double_buffer: whether each tile in UB, L1, L0A and L0B has a second slot to load into.
         double_l0c: whether L0C has one too, so that a result leaves while the next is summed.
-        scratch: how many more buffers of the size of its output tile a vector kernel needs.
+        scratch: how many more buffers of the size of its output tile a vector kernel needs. By
+            default the operator's own working memory is counted instead.
         reserved: bytes of UB that are taken whatever the tile.
     """
 
     chip: Chip
     double_buffer: bool
-    scratch: int
+    scratch: int | None
     reserved: int
     double_l0c: bool
 
@@ -34,7 +35,7 @@ class Budget:
         soc: str | Chip = DEFAULT_SOC,
         *,
         double_buffer: bool = True,
-        scratch: int = 0,
+        scratch: int | None = None,
         reserved: int = 0,
         double_l0c: bool = False,
     ) -> None:
@@ -44,7 +45,7 @@ class Budget:
             self,
             chip=find_chip(soc),
             double_buffer=bool(double_buffer),
-            scratch=as_integer("scratch", scratch, least=0),
+            scratch=None if scratch is None else as_integer("scratch", scratch, least=0),
             reserved=as_integer("reserved", reserved, least=0),
             double_l0c=bool(double_l0c),
         )

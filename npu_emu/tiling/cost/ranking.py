@@ -78,7 +78,7 @@ def by_bytes(
 def most_useful_tiles(bound: BoundOp, budget: Budget) -> int:
     """So many tiles fill a 64th of the smallest buffer each, and so are fine enough to fit."""
     largest = max(desc.nbytes for desc in (*bound.inputs, *bound.outputs) if desc)
-    room = max(min(budget.capacity.values()) - budget.reserved, 1) / (1 + budget.scratch)
+    room = max(min(budget.capacity.values()) - budget.reserved, 1) / (1 + (budget.scratch or 0))
     return min(max(budget.cores_for(bound.op), math.ceil(64 * largest / room)), MOST_TILES)
 
 

@@ -22,13 +22,18 @@ from npu_emu.tiling.schedule.nest import Schedule
 from npu_emu.tiling.schedule.pieces import narrow_to
 from npu_emu.tiling.schedule.regions import work_done_twice
 from npu_emu.tiling.timing.attention import time_of_attention
-from npu_emu.tiling.timing.cube_blocks import Blocks, Panels, time_of_blocks
+from npu_emu.tiling.timing.constants import SEPARATE_CORES, Constants
+from npu_emu.tiling.timing.cube_blocks import Blocks, Panels, miss_shares, time_of_blocks
 from npu_emu.tiling.timing.library import library_time, summing_time
-from npu_emu.tiling.timing.memory import CONTIGUOUS, Runs
+from npu_emu.tiling.timing.pipes import CONTIGUOUS, Runs
 from npu_emu.tiling.timing.products import Product, products_of
 from npu_emu.tiling.timing.result import Time
 from npu_emu.tiling.timing.vector_tiles import Loads, time_of_tiles
-from npu_emu.tiling.timing.vector_work import INSTRUCTION_START, vector_work
+from npu_emu.tiling.timing.vector_work import is_like_the_measured, vector_work
+from npu_emu.tiling.timing.work import multiplies_integers
+
+Formula = Callable[[Constants], Time]
+"""The time of given tiles, for any constants. Counting the tiles costs far more than a call."""
 
 _ACCUMULATOR_BYTES = 4
 
@@ -46,10 +51,10 @@ def time_of(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> Ti
     if isinstance(bound.op, Attention):
         return time_of_attention(bound.op, bound.signature, chip, attention_tile(schedule), cores)
     if all(member.op.unit == "vector" for member in bound.members):
-        return _on_vector_cores(schedule, budget, cores)
+        return on_vector_cores(schedule, budget, cores)(SEPARATE_CORES)
     is_product = len(bound.members) == 1 and len(products_of(bound.op, bound.signature)) == 1
     if is_product and len(bound.inputs) > 1 and all(bound.inputs[:2]):
-        return _on_cubes(schedule, budget, cores, stored)
+        return on_cubes(schedule, budget, cores, stored)(SEPARATE_CORES)
     # No formula knows its tiles, so the library's time grows by idle cores and repeated work.
     core_of_block = launch(schedule, cores).cores
     busiest = np.bincount(core_of_block).max() / len(core_of_block)
@@ -85,7 +90,7 @@ def _product(tile: BoundOp) -> Product:
     return products_of(tile.op, tile.signature)[0]
 
 
-def _on_cubes(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> Time:
+def on_cubes(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> Formula:
     bound, started, chip = schedule.bound, launch(schedule, cores), budget.chip
     blocks, first = _Trips(bound, started.loops, started.order), bound.inputs[bound.op.main_input]
     assert first
@@ -115,12 +120,18 @@ def _on_cubes(schedule: Schedule, budget: Budget, cores: int, stored: Descs) -> 
         blocks.each(lambda tile: itemsize * tile.outputs[0].size),
         first.dtype,
     )
-    time = time_of_blocks(
-        found, chip, double_buffer=budget.double_buffer, double_l0c=budget.double_l0c
-    )
+    miss = miss_shares(found, chip)
     parts = math.prod(len(loop.spans) for loop in started.loops if loop.axis.is_reduced)
-    time = time.then(summing_time(parts, result, chip)) if parts > 1 else time
-    return time if taps == 1 and "C" not in result.blocking.names else replace(time, family=None)
+    is_matmul = taps == 1 and "C" not in result.blocking.names
+    is_measured = is_matmul and not multiplies_integers(bound.op, bound.signature)
+    slots = {"double_buffer": budget.double_buffer, "double_l0c": budget.double_l0c}
+
+    def formula(constants: Constants) -> Time:
+        time = time_of_blocks(found, miss, chip, constants=constants, **slots)
+        time = time.then(summing_time(parts, result, chip, constants)) if parts > 1 else time
+        return time if is_measured else replace(time, family=None)
+
+    return formula
 
 
 def _bytes(tile: TensorDesc | None, stored: TensorDesc | None) -> int:
@@ -143,7 +154,7 @@ def _runs_of_a_factor(
     return Runs(lengths * itemsize, stored.origin_shape[-1] * itemsize)
 
 
-def _on_vector_cores(schedule: Schedule, budget: Budget, cores: int) -> Time:
+def on_vector_cores(schedule: Schedule, budget: Budget, cores: int) -> Formula:
     bound, loops, started = schedule.bound, schedule.tile_loops, launch(schedule, cores)
     own = started.cores[trips(started.loops, loops)]
     tiles = _Trips(bound, loops, np.arange(len(own)))
@@ -157,8 +168,7 @@ def _on_vector_cores(schedule: Schedule, budget: Budget, cores: int) -> Time:
         return Loads(passes * of_input(lambda desc: desc.nbytes), runs, whole.nbytes)
 
     def cycles(tile: BoundOp) -> float:
-        works = [vector_work(member.op, member.signature) for member in tile.members]
-        return sum(work.cycles + INSTRUCTION_START * (work.passes + work.casts) for work in works)
+        return sum(vector_work(member.op, member.signature).cycles for member in tile.members)
 
     def written(tile: BoundOp) -> float:
         """The steps of a reduction on one core share the one store of their result."""
@@ -168,14 +178,15 @@ def _on_vector_cores(schedule: Schedule, budget: Budget, cores: int) -> Time:
             for at, desc in enumerate(tile.outputs)
         )
 
-    return time_of_tiles(
-        own,
-        [loads(index, desc) for index, desc in enumerate(bound.inputs) if desc],
-        tiles.each(cycles),
-        tiles.each(written),
-        budget.chip,
-        double_buffer=budget.double_buffer,
-    )
+    read = [loads(index, desc) for index, desc in enumerate(bound.inputs) if desc]
+    counts = own, read, tiles.each(cycles), tiles.each(written), budget.chip
+    is_measured = all(is_like_the_measured(member.op) for member in bound.members)
+
+    def formula(constants: Constants) -> Time:
+        time = time_of_tiles(*counts, double_buffer=budget.double_buffer, constants=constants)
+        return time if is_measured else replace(time, family=None)
+
+    return formula
 
 
 def _runs(tile: TensorDesc, whole: TensorDesc) -> Runs:

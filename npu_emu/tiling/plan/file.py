@@ -66,7 +66,9 @@ def from_document(
     if mesh:
         count = content.get("devices", mesh.size)
         require(count == mesh.size, f'"devices" is {count!r}, but the mesh has {mesh.size}')
-    budget = _budget(content.get("budget", {}), subject.numerics.chip)
+    # Before version 3, a kernel had no working memory but the scratch that the file states.
+    implied = {"scratch": 0} if content.get("version") in (1, 2) else {}
+    budget = _budget(content.get("budget", {}), subject.numerics.chip, implied)
     entries: dict[str, dict[str, Any]] = {}
     for listed in content["nodes"]:
         entry = _fields_of("a node", listed, _NODE_KEYS)
@@ -142,8 +144,8 @@ def _request(entry: Mapping[str, Any], mesh: Mesh | None, budget: Budget) -> Req
     return Request(**given, mesh=shape, singled_out=True)
 
 
-def _budget(given: Any, chip: Chip) -> Budget:
-    options = _fields_of("a budget", given, ("soc", *Budget(chip).options))
+def _budget(given: Any, chip: Chip, implied: dict[str, Any]) -> Budget:
+    options = implied | _fields_of("a budget", given, ("soc", *Budget(chip).options))
     soc = options.pop("soc", chip)
     return Budget(_instance(Chip, "a chip", soc) if isinstance(soc, Mapping) else soc, **options)
 

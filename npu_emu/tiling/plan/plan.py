@@ -27,8 +27,7 @@ from npu_emu.tiling.plan.subject import BoundSubject, bind
 from npu_emu.tiling.run.mesh import SHARDS
 from npu_emu.tiling.run.runners import ShardedRunner, TiledRunner
 from npu_emu.tiling.schedule.loops import Loop
-from npu_emu.tiling.timing.accuracy import describe_error
-from npu_emu.tiling.timing.result import describe_time
+from npu_emu.tiling.timing.result import describe_time, describe_trust
 
 _TILES_SHOWN = 12
 
@@ -265,8 +264,9 @@ def _details(plan: NodePlan) -> Iterator[Block]:
     shares = ", ".join(f"{unit} {share:.0%}" for unit, share in busy)
     yield (
         f"Estimated time on {chip.name}: {describe_time(plan.figures.microseconds)}, bound by "
-        f"{plan.figures.bound_by}. Busy: {shares}. {describe_error(plan.time.family, chip)}"
+        f"{plan.figures.bound_by}. Busy: {shares}."
     )
+    yield describe_trust(plan.figures.microseconds, plan.time.family, chip)
     rows = [
         (buffer, name, count, capacity[buffer], round(100 * count / capacity[buffer], 1))
         for buffer, held in plan.figures.buffers.items()

@@ -14,6 +14,7 @@ from npu_emu.ops.core.operands import Descs
 from npu_emu.tiling.cost import ranking
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.cost.fastest import fastest
+from npu_emu.tiling.cost.model import CostModel
 from npu_emu.tiling.plan.node_plan import NodePlan
 from npu_emu.tiling.plan.shards import mesh_loops
 from npu_emu.tiling.schedule.axes import (
@@ -270,8 +271,7 @@ def _best_fit(bound: BoundOp, budget: Budget) -> Schedule:
     cores = budget.cores_for(bound.op)
     if Level.UB in levels_of(bound) and Level.L1 in levels_of(bound):
         return _fastest(bound, budget, cores, bound.inputs)  # Attention fits only as a flash.
-    options = loops_by_size(bound, cores, ranking.most_useful_tiles(bound, budget))
-    return Schedule(bound, ranking.best_fit(bound, options, budget))
+    return Schedule(bound, ranking.best_fit(bound, _by_size(bound, budget, cores), budget))
 
 
 @lru_cache(maxsize=1024)
@@ -279,8 +279,18 @@ def _fastest(bound: BoundOp, budget: Budget, cores: int, stored: Descs) -> Sched
     if buffer_level(bound) is Level.L1 and len(bound.members) == 1:
         options = loops_for_levels(bound)
     else:
-        options = loops_by_size(bound, cores, ranking.most_useful_tiles(bound, budget))
+        options = _by_size(bound, budget, cores)
     return fastest(bound, options, budget, cores, stored)
+
+
+def _by_size(bound: BoundOp, budget: Budget, cores: int) -> ranking.Options:
+    """Rows are cut only if no tile of whole rows fits."""
+    most = ranking.most_useful_tiles(bound, budget)
+    options = loops_by_size(bound, cores, most)
+    has_rows = any(axis.online for axis in all_axes(bound))
+    if has_rows and CostModel(bound, options).fullest(budget).min() > 1:
+        return loops_by_size(bound, cores, most, online=True)
+    return options
 
 
 def _named_loops(bound: BoundOp, request: Request, notes: list[str]) -> tuple[Loop, ...]:

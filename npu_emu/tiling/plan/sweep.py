@@ -17,7 +17,7 @@ from npu_emu.tiling.plan.node_plan import NodePlan
 from npu_emu.tiling.plan.planner import assemble
 from npu_emu.tiling.plan.request import Request, plan_node, why_whole
 from npu_emu.tiling.plan.subject import bind
-from npu_emu.tiling.schedule.levels import TileTooLarge, read_levels
+from npu_emu.tiling.schedule.levels import TileTooLarge, least_size, read_levels
 from npu_emu.tiling.timing.accuracy import TIE, describe_error
 
 MOST_SWEPT = 10_000
@@ -100,7 +100,8 @@ def sweep(
             plan = planned(dict(zip(options, combination)))
             records.append(dict(zip(records.swept, map(int, combination))) | _record(plan))
             error = describe_error(plan.time.family, budget.chip)
-            records.notes = (f"The times are estimates, and two within 10% are a tie. {error}",)
+            notes = f"The times are estimates, and two within 10% are a tie. {error}", *_unfed(plan)
+            records.notes = tuple(dict.fromkeys((*records.notes, *notes)))
     require(
         records or levels is None or not all(options.values()),
         "in each combination a tile is larger than the one around it",
@@ -139,7 +140,17 @@ def _record(plan: NodePlan) -> dict[str, Any]:
     figures = plan.figures
     numbers = {key: value for key, value in vars(figures).items() if key not in _NOT_SWEPT}
     held = {f"{name.lower()}_bytes": sum(h.values()) for name, h in figures.buffers.items()}
-    return {"fits": figures.fits, "rank": None} | numbers | held
+    return {"fits": figures.fits and not _unfed(plan), "rank": None} | numbers | held
+
+
+def _unfed(plan: NodePlan) -> list[str]:
+    """Why no level of a core takes such tiles, although a buffer could hold them."""
+    steps = {loop: least_size(plan.bound, loop.axis, loop.level) for loop in plan.splits}
+    return [
+        f"On {loop.axis.name} the cube takes multiples of {step}, so other sizes do not fit."
+        for loop, step in steps.items()
+        if len(loop.spans) > 1 and loop.longest % step and not plan.staging
+    ]
 
 
 def _rank(records: Iterable[dict[str, Any]]) -> None:

@@ -141,10 +141,10 @@ def usual_swizzle(bound: BoundOp) -> tuple[int, int]:
 
 
 def least_size(bound: BoundOp, axis: Axis, level: Level) -> int:
-    """Tiles move in whole 32-byte blocks, and the cube takes whole fractals of a matrix."""
-    if level is Level.CORE:
+    """The cube takes whole 32-byte blocks, and whole fractals of a matrix. UB pads a short run."""
+    if level not in (Level.L1, Level.L0):
         return axis.grain
-    in_fractals = level in (Level.L1, Level.L0) and not isinstance(bound.op, Convolution)
+    in_fractals = not isinstance(bound.op, Convolution)
     # A batch axis on which the first factor broadcasts also cuts the second factor alone.
     counts_matrices = axis in taken_one_by_one(bound)
     on_matrix = axis.name in ("M", "K", "S") or (is_column(axis) and not counts_matrices)

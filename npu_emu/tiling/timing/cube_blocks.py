@@ -1,7 +1,9 @@
 """The time of a cube kernel whose blocks pass through L1 and L0."""
 
 from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +11,21 @@ import numpy as np
 from npu_emu.layout.blocking import TILE_ROWS
 from npu_emu.target.chips import Chip
 from npu_emu.target.numerics.dtypes import bit_width
-from npu_emu.tiling.timing.memory import LOAD_START, Numbers, Runs, launch_microseconds, load_cycles
+from npu_emu.tiling.timing.constants import SEPARATE_CORES, Constants
+from npu_emu.tiling.timing.pipes import (
+    MTE2_START,
+    Numbers,
+    Runs,
+    cube_cycles,
+    fixpipe_cycles,
+    launch_cycles,
+    load_cycles,
+    mte1_cycles,
+)
 from npu_emu.tiling.timing.products import terms_in_a_step
-from npu_emu.tiling.timing.result import Interval, Time
+from npu_emu.tiling.timing.result import STEPS_IN_A_TIMELINE, Interval, Time
 
-STEPS_IN_A_TIMELINE = 16
-
-_MTE1_START, _L0A_RATE, _L0B_RATE = 28, 256, 128
-_CUBE_START = 21
-_FIXPIPE_START, _FIXPIPE_RATE = 20, 117
+_MOST_INTERVALS = 200
 
 
 class Panels(NamedTuple):
@@ -56,66 +64,109 @@ class Blocks:
 
 
 def time_of_blocks(
-    blocks: Blocks, chip: Chip, *, double_buffer: bool, double_l0c: bool, warm: bool = False
+    blocks: Blocks,
+    miss: np.ndarray,
+    chip: Chip,
+    *,
+    double_buffer: bool,
+    double_l0c: bool,
+    constants: Constants = SEPARATE_CORES,
 ) -> Time:
-    """The launch, and the longest sum of blocks on one core."""
-    active = len(np.unique(blocks.cores))
-    units = _unit_cycles(blocks, _miss_shares(blocks, chip, warm), active, chip)
-    mte2, mte1, cube, fixpipe = units.values()
-    if double_buffer:
-        inner, loads = np.maximum(mte1, cube), np.maximum(*(f.loads for f in blocks.factors))
-        work = np.maximum(mte2, inner) + np.minimum(mte2, inner) / loads
-    else:
-        work = np.maximum(mte2 + mte1, cube)
+    """The launch, and the longest sum of blocks on one core. `miss` is from `miss_shares`."""
+    active = int(np.count_nonzero(np.bincount(blocks.cores)))
+    units = _unit_cycles(blocks, miss, active, chip, constants)
+    steps = _steps_of(blocks, units, double_buffer)
+    work, fixpipe = steps.load + (steps.count - 1) * steps.period + steps.use, units["FixPipe"]
     cycles = np.maximum(work, fixpipe) if double_l0c else work + fixpipe
     own = np.flatnonzero(blocks.cores == np.argmax(np.bincount(blocks.cores, cycles)))
-    total = cycles[own].sum() + (np.minimum(work, fixpipe)[own[-1]] if double_l0c else 0)
-    launch = launch_microseconds(active, chip)
-    busy = {unit: chip.microseconds(each[own].sum()) for unit, each in units.items()}
-
-    starts, timeline = np.cumsum(cycles[own]) - cycles[own], []
-    for step, (block, start) in enumerate(zip(own[:STEPS_IN_A_TIMELINE], starts)):
-        # Loads lead, the products end with the block's work, and its result leaves after them.
-        wait = max(work[block] - max(mte1[block], cube[block]), 0)
-        delays = 0, wait, wait, work[block]
-        for (unit, each), delay in zip(units.items(), delays):
-            begin, duration = (chip.microseconds(x) for x in (start + delay, each[block]))
-            timeline.append(Interval(unit, step, launch + begin, duration))
-    microseconds = launch + chip.microseconds(total)
-    return Time(microseconds, busy | {"launch": launch}, "tiling", tuple(timeline))
+    total = cycles[own].sum() + (np.minimum(work, fixpipe)[own].max() if double_l0c else 0)
+    launch = launch_cycles(active, uses_cube=True, constants=constants)
+    busy = {unit: each[own].sum() for unit, each in units.items()} | {"launch": launch}
+    starts = launch + np.cumsum(cycles[own]) - cycles[own]
+    return Time(
+        chip.microseconds(launch + total),
+        {unit: chip.microseconds(each) for unit, each in busy.items()},
+        "tiling",
+        tuple(islice(_timeline(zip(own, starts), units, steps, chip), _MOST_INTERVALS)),
+        len(own),
+    )
 
 
-def _unit_cycles(blocks: Blocks, miss: np.ndarray, active: int, chip: Chip) -> dict[str, Numbers]:
+class _Steps(NamedTuple):
+    """Each block takes K into L1 in `count` steps, one every `period` cycles.
+
+    A step takes `load` cycles to arrive, and then `use` to pass through L0 and the cube.
+    """
+
+    count: np.ndarray
+    period: np.ndarray
+    load: np.ndarray
+    use: np.ndarray
+
+
+def _steps_of(blocks: Blocks, units: Mapping[str, np.ndarray], double_buffer: bool) -> _Steps:
+    count = np.maximum(np.maximum(*(f.loads for f in blocks.factors)), np.ones(len(blocks.cores)))
+    load, mte1, cube = (units[unit] / count for unit in ("MTE2", "MTE1", "cube"))
+    # With one slot in L1, the next load waits until MTE1 has emptied it.
+    period = np.maximum.reduce([load if double_buffer else load + mte1, mte1, cube])
+    products = np.maximum(blocks.count * np.prod(_trips_in_l0(blocks), axis=0) / count, 1)
+    return _Steps(count, period, load, np.maximum(mte1, cube) + np.minimum(mte1, cube) / products)
+
+
+def _timeline(
+    starts: Iterable[tuple[int, float]], units: Mapping[str, np.ndarray], steps: _Steps, chip: Chip
+) -> Iterator[Interval]:
+    """MTE1 starts once a step has arrived, and the cube once MTE1 has filled L0."""
+    stored = 0.0
+    for number, (block, start) in enumerate(islice(starts, STEPS_IN_A_TIMELINE)):
+        count, period, load, use = (each[block] for each in steps)
+        mte1, cube, fixpipe = (units[unit][block] for unit in ("MTE1", "cube", "FixPipe"))
+        for arrived in start + load + period * np.arange(count):
+            for unit, begin, cycles in (
+                ("MTE2", arrived - load, load),
+                ("MTE1", arrived, mte1 / count),
+                ("cube", arrived + use - cube / count, cube / count),
+            ):
+                yield Interval(unit, number, chip.microseconds(begin), chip.microseconds(cycles))
+        begin = max(stored, arrived + use)
+        stored = begin + fixpipe
+        yield Interval("FixPipe", number, chip.microseconds(begin), chip.microseconds(fixpipe))
+
+
+def _trips_in_l0(blocks: Blocks) -> list[np.ndarray]:
+    sizes = blocks.rows, blocks.columns, blocks.depth
+    return [np.ceil(size / base) for size, base in zip(sizes, blocks.base)]
+
+
+def _unit_cycles(
+    blocks: Blocks, miss: np.ndarray, active: int, chip: Chip, constants: Constants
+) -> dict[str, Numbers]:
     terms, itemsize = terms_in_a_step(blocks.dtype), bit_width(blocks.dtype) / 8
     rows, columns = (np.ceil(x / TILE_ROWS) * TILE_ROWS for x in (blocks.rows, blocks.columns))
     depth = np.ceil(blocks.depth / terms) * terms
-    down, across, along = (
-        np.ceil(size / base)
-        for size, base in zip((blocks.rows, blocks.columns, blocks.depth), blocks.base)
+    down, across, along = _trips_in_l0(blocks)
+    products, line = down * across * along, depth * itemsize
+    loading = (
+        MTE2_START / 2 * f.loads + load_cycles(f.nbytes, miss, f.runs, active, chip, constants)
+        for f in blocks.factors
     )
-    steps = down * across * along
-    to_l0 = depth * itemsize * (rows * across / _L0A_RATE + columns * down / _L0B_RATE)
+    steps = rows * columns * depth / terms / TILE_ROWS**2
+    to_l0 = mte1_cycles(line * rows * across, line * columns * down, 2 * products)
     return {
-        "MTE2": sum(
-            LOAD_START / 2 * f.loads + load_cycles(f.nbytes, miss, f.runs, active, chip)
-            for f in blocks.factors
-        ),
-        "MTE1": blocks.count * (2 * _MTE1_START * steps + to_l0),
-        "cube": blocks.count
-        * (_CUBE_START * steps + rows * columns * depth / terms / TILE_ROWS**2),
-        "FixPipe": _FIXPIPE_START + blocks.stored / _FIXPIPE_RATE,
+        "MTE2": sum(loading),
+        "MTE1": blocks.count * to_l0,
+        "cube": blocks.count * cube_cycles(steps, products),
+        "FixPipe": fixpipe_cycles(blocks.stored),
     }
 
 
-def _miss_shares(blocks: Blocks, chip: Chip, warm: bool) -> np.ndarray:
+def miss_shares(blocks: Blocks, chip: Chip) -> np.ndarray:
     """For each block, the share of its wave's reads that are not in L2.
 
     Wave w is the w-th block of every core. L2 keeps the panels and results that were last used.
     """
     waves = turns(blocks.cores)
     reads = [list(zip(f.numbers.tolist(), f.nbytes.tolist())) for f in blocks.factors]
-    if warm and sum(sum(dict(side).values()) for side in reads) <= chip.l2:
-        return np.zeros(len(waves))
     cached: OrderedDict[tuple[int, int], float] = OrderedDict()
     held, shares = 0.0, []
     by_wave = np.split(np.argsort(waves, kind="stable"), np.cumsum(np.bincount(waves))[:-1])

@@ -2,10 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from npu_emu.tiling.timing.accuracy import Family
+import numpy as np
+
+from npu_emu.target.chips import Chip
+from npu_emu.tiling.timing.accuracy import COVERAGE, Family, describe_error, median_error, range_of
+from npu_emu.tiling.timing.pipes import Numbers
+
+STEPS_IN_A_TIMELINE = 16
 
 
 class Interval(NamedTuple):
@@ -27,12 +33,14 @@ class Time:
             "link" the transfers between devices.
         family: the measurements that its formula was held against; None if there are none.
         timeline: the first steps of the busiest core, if the kernel's tiling is known.
+        steps: how many that core takes in all.
     """
 
     microseconds: float
     busy: Mapping[str, float]
     family: Family | None
     timeline: tuple[Interval, ...] = ()
+    steps: int = 0
 
     @property
     def shares(self) -> dict[str, float]:
@@ -48,7 +56,7 @@ class Time:
         """This, and `later` after it."""
         busy = Counter(self.busy)
         busy.update(later.busy)
-        return Time(self.microseconds + later.microseconds, dict(busy), self.family, self.timeline)
+        return replace(self, microseconds=self.microseconds + later.microseconds, busy=dict(busy))
 
     def times(self, count: float) -> "Time":
         busy = {unit: count * time for unit, time in self.busy.items()}
@@ -67,6 +75,15 @@ def describe_time(microseconds: float) -> str:
     return f"{microseconds:.3g} s"
 
 
-def overlap(first: float, second: float, exposed: float) -> float:
+def describe_trust(microseconds: float, family: Family | None, chip: Chip) -> str:
+    """The range of an estimate, and the evidence for it."""
+    span = " to ".join(map(describe_time, range_of(microseconds, family, chip)))
+    if median_error(family, chip) is None:
+        return f"{describe_error(family, chip)} Its range, {span}, is borrowed and may not hold."
+    often = f"at least {10 * COVERAGE:.0f} times in 10"
+    return f"Expect {span}; such a range holds {often}. {describe_error(family, chip)}"
+
+
+def overlap(first: Numbers, second: Numbers, exposed: Numbers) -> Numbers:
     """Two jobs side by side, of which the share `exposed` of the shorter is not hidden."""
-    return max(first, second) + exposed * min(first, second)
+    return np.maximum(first, second) + exposed * np.minimum(first, second)
