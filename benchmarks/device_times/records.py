@@ -55,7 +55,7 @@ class Record(NamedTuple):
 
 @cache
 def operators(folder: Path) -> list[Record]:
-    """The library's kernels that the formulas cover, and the convolutions with their conversions."""
+    """The library's kernels that the formulas cover. A convolution has its conversions too."""
     found = []
     for each in _read(folder, "timings", "records"):
         is_scored = each.get("score", True) or (each["op"] == "Conv2D" and "attrs" in each)

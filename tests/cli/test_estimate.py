@@ -29,3 +29,12 @@ def test_no_input_is_drawn_and_only_a_batch_is_taken_to_be_1(cli, monkeypatch):
     assert cli("estimate m.onnx --input_shape x:4096,4096")[::2] == (0, "")
     status, _, err = cli("estimate m.onnx")
     assert (status, "give --input_shape" in err) == (2, True)
+
+
+def test_a_profile_is_set_beside_the_estimate_and_never_overwritten(cli):
+    text = "Op Name,OP Type,Task Duration(us)\nRelu,Relu,250\n"
+    Path("p.csv").write_text(text)
+    line = "estimate Relu --operand 64,64 --profile p.csv"
+    status, out, _ = cli(line)
+    assert (status, "Much slower than estimated" in out) == (0, True)
+    assert (cli(f"{line} --json p.csv")[0], Path("p.csv").read_text()) == (2, text)

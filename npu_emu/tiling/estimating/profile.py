@@ -13,7 +13,7 @@ from npu_emu.tiling.estimating.report import Measurement, Row, grouped
 
 _PLAIN_FORMATS = ("", "ND", "NCHW", "NHWC", "NCL", "NCDHW", "NDHWC", "HWCN", "N/A")
 _CONVERSIONS = ("cast", "transdata")
-_MOST_PADDING = 256
+_WIDEST_BLOCK = 32
 
 
 def compare_with_profile(
@@ -32,7 +32,7 @@ def compare_with_profile(
         node = _named(run, by_name)
         if node is None:
             unnamed.append(run)
-        elif _has_shape(run.outputs, node.outputs, 1, run.format) is False:
+        elif _writes_as(run, node) is False:
             remark = f"its shapes are not those of node {node.name!r}"
             found.append(_measurement([runs[at] for at in own], remark=remark))
         else:
@@ -70,43 +70,37 @@ def _named(run: Run, by_name: Mapping[str, list[Node]]) -> Node | None:
         return None
     for name in sorted(filter(run.name.__contains__, by_name), key=lambda name: -len(name)):
         same = [n for n in by_name[name] if _kind(n.op_type) == kind and not n.inserted]
-        # Conv_1 is not in Conv_12, nor is fc in fc_out.
-        if same and re.search(re.escape(name) + r"(?!\d|_\d)", run.name):
-            is_whole = run.name.startswith(name) and run.name[len(name) :].startswith(
-                same[0].origins
-            )
-            if is_whole or _has_shape(run.outputs, same[0].outputs, 1, run.format):
-                return same[0]
+        is_whole = re.search(re.escape(name) + r"(?!_?\d)", run.name)  # Conv_1 is not in Conv_12.
+        if same and is_whole and _writes_as(run, same[0]) is not False:
+            return same[0]
     return None
 
 
 def _looks_like(run: Run, node: Node) -> bool:
-    factors = min(len(run.inputs or ()), 2 if _kind(node.op_type).endswith("matmul") else 1)
-    reads = _has_shape(run.inputs, node.inputs, factors)
-    writes = _has_shape(run.outputs, node.outputs, 1)
-    return False not in (reads, writes) and True in (reads, writes)
+    """A product's shapes follow from the sizes of its factors and its result."""
+    factors = 2 if _kind(node.op_type).endswith("matmul") else 1
+    if run.inputs is None:
+        return bool(_writes_as(run, node))
+    pairs = zip(run.inputs[:factors], node.inputs)
+    reads_as = all(_has_size(shape, desc) for shape, desc in pairs if desc)
+    return reads_as and _writes_as(run, node) is not False
 
 
-def _has_shape(
-    shapes: Sequence[Shape] | None,
-    descs: Sequence[TensorDesc | None],
-    count: int,
-    format: str = "",
-) -> bool | None:
-    """Whether the first `count` tensors have as many elements; None if the file does not say.
-
-    A blocked `format` that is not ours may pad them in its own way.
-    """
-
-    def agree(shape: Shape, desc: TensorDesc) -> bool:
-        size = math.prod(shape)
-        pads = format not in (*_PLAIN_FORMATS, desc.format.name)
-        is_padded = pads and desc.size <= size <= _MOST_PADDING * desc.size
-        return is_padded or size in (desc.size, math.prod(desc.shape))
-
-    if shapes is None:
+def _writes_as(run: Run, node: Node) -> bool | None:
+    """Whether their first results have one size; None if the file does not say."""
+    if run.outputs is None:
         return None
-    return all(agree(shape, desc) for shape, desc in zip(shapes[:count], descs) if desc)
+    shape, desc = run.outputs[0], node.outputs[0]
+    if run.format in (*_PLAIN_FORMATS, desc.format.name):
+        return _has_size(shape, desc)
+    # The device chose a blocked format of its own, which pads a matrix's sides or the channels.
+    blocked = desc.origin_shape[-2:] if run.format == "FRACTAL_NZ" else desc.origin_shape[1:2]
+    padding = math.prod(1 + (_WIDEST_BLOCK - 1) / max(extent, 1) for extent in blocked)
+    return desc.size <= math.prod(shape) <= padding * desc.size
+
+
+def _has_size(shape: Shape, desc: TensorDesc) -> bool:
+    return math.prod(shape) in (desc.size, math.prod(desc.shape))
 
 
 def _dealt(pool: list[int], names: Sequence[str]) -> Iterator[tuple[str, list[int]]]:

@@ -18,7 +18,7 @@ class Accuracy(NamedTuple):
 
     Attributes:
         spread: a range reaches from the estimate divided by this to the estimate times this.
-        chips: those of its generations on which any time was measured.
+        chips: the chips on which kernels, or for models whole ones, were measured.
     """
 
     subject: str
@@ -32,12 +32,12 @@ class Accuracy(NamedTuple):
 _910B = tuple(f"Ascend910{name}" for name in ("B1", "B2", "B3", "B4", "B4-1", "_9391"))
 
 ACCURACY: dict[Family, Accuracy] = {
-    "tiling": Accuracy("given tilings", 43, 0.12, 0.53, 2, _910B),
-    "cube": Accuracy("matrix products", 134, 0.14, 0.43, 2, _910B),
-    "convolution": Accuracy("convolutions", 10, 0.22, 0.39, 2, _910B),
-    "vector": Accuracy("vector operators", 245, 0.10, 0.36, 2, _910B),
-    "attention": Accuracy("attention kernels", 47, 0.11, 0.21, 2, _910B),
-    "model": Accuracy("whole models", 111, 0.11, 0.31, 2, ("Ascend310P3", "Ascend310B1")),
+    "tiling": Accuracy("given tilings", 43, 0.15, 0.65, 2.43, _910B),
+    "cube": Accuracy("matrix products", 134, 0.13, 0.45, 1.85, _910B),
+    "convolution": Accuracy("convolutions", 10, 0.18, 0.45, 1.96, _910B),
+    "vector": Accuracy("vector operators", 245, 0.18, 0.44, 1.84, _910B),
+    "attention": Accuracy("attention kernels", 47, 0.11, 0.33, 1.40, _910B),
+    "model": Accuracy("whole models", 111, 0.12, 0.38, 1.76, ("Ascend310P3", "Ascend310B1")),
 }
 
 

@@ -25,7 +25,7 @@ from npu_emu.tiling.timing.pipes import (
 from npu_emu.tiling.timing.products import terms_in_a_step
 from npu_emu.tiling.timing.result import STEPS_IN_A_TIMELINE, Interval, Time
 
-_MOST_INTERVALS = 200
+_MOST_STEPS_OF_K = 64
 
 
 class Panels(NamedTuple):
@@ -87,7 +87,7 @@ def time_of_blocks(
         chip.microseconds(launch + total),
         {unit: chip.microseconds(each) for unit, each in busy.items()},
         "tiling",
-        tuple(islice(_timeline(zip(own, starts), units, steps, chip), _MOST_INTERVALS)),
+        tuple(_timeline(zip(own, starts), units, steps, chip)),
         len(own),
     )
 
@@ -117,11 +117,14 @@ def _timeline(
     starts: Iterable[tuple[int, float]], units: Mapping[str, np.ndarray], steps: _Steps, chip: Chip
 ) -> Iterator[Interval]:
     """MTE1 starts once a step has arrived, and the cube once MTE1 has filled L0."""
-    stored = 0.0
+    stored, drawn = 0.0, 0
     for number, (block, start) in enumerate(islice(starts, STEPS_IN_A_TIMELINE)):
         count, period, load, use = (each[block] for each in steps)
         mte1, cube, fixpipe = (units[unit][block] for unit in ("MTE1", "cube", "FixPipe"))
         for arrived in start + load + period * np.arange(count):
+            drawn += 1
+            if drawn > _MOST_STEPS_OF_K:
+                return
             for unit, begin, cycles in (
                 ("MTE2", arrived - load, load),
                 ("MTE1", arrived, mte1 / count),

@@ -1,5 +1,7 @@
 """Tiles that a core must hold are not ok unless they fit."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx import parser
@@ -7,6 +9,7 @@ from onnx import parser
 import npu_emu as npu
 from npu_emu import ops, tiling
 from npu_emu.cli import main
+from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.registry import op_classes
 
 X = np.ones((512, 1024), "float16")  # 1 MiB, where UB has 192 KiB
@@ -70,3 +73,43 @@ def test_a_table_that_is_read_by_index_stays_in_global_memory():
 def test_the_exit_status(flags, run, status):
     line = f"tile Relu --operand 512,1024:float16 --sizes 0=256 {flags} {run}"
     assert main(line.split()) == status
+
+
+LOGITS, BRIMFUL = [TensorDesc((4096, 1024), "float16")], {"UB": {0: 24}}
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "working"),
+    [
+        ("SoftmaxV2", "float16", {"x0 in float32": 4 * 24 * 1024, "row statistics": 2 * 96}),
+        ("SoftmaxV2", "float32", {"row statistics": 2 * 96}),
+        ("Sigmoid", "float16", {"x0 in float32": 4 * 24 * 1024}),
+        ("Neg", "bfloat16", {"x0 in float32": 4 * 24 * 1024}),
+        ("Relu", "float16", {}),
+        ("Exp", "float16", {}),
+    ],
+    ids=str,
+)
+def test_working_memory_counts(op, dtype, working):
+    plan = tiling.make_plan(op_classes()[op](), [TensorDesc((4096, 1024), dtype)], levels=BRIMFUL)
+    slots = 2 * 24 * 1024 * np.dtype(dtype).itemsize
+    assert plan.node().figures.buffers == {"UB": {"x0": slots, "y0": slots, **working}}
+    assert plan.ok == (not working)
+
+
+@pytest.mark.parametrize("minimise", ["bytes", "time"])
+@pytest.mark.parametrize(("width", "cuts_rows"), [(1024, False), (20_000, True)])
+def test_the_planner_leaves_room_to_work(minimise, width, cuts_rows):
+    plan = tiling.make_plan(ops.SoftmaxV2(), [TensorDesc((96, width), "f2")], minimise=minimise)
+    assert (plan.ok, "K" in plan.node().counts) == (True, cuts_rows)
+
+
+@pytest.mark.parametrize("budget", [{}, {"scratch": 0}], ids=str)
+def test_a_plan_of_version_2_keeps_its_own_count_of_working_memory(budget, tmp_path):
+    path, nodes = tmp_path / "plan.json", [{"name": "SoftmaxV2", "levels": BRIMFUL}]
+    content = {"format": "npu_emu.plan", "version": 2, "budget": budget, "nodes": nodes}
+    path.write_text(json.dumps(content))
+    tiling.load_plan(path, ops.SoftmaxV2(), LOGITS).save(path)
+    assert tiling.load_plan(path, ops.SoftmaxV2(), LOGITS).ok
+    tiling.make_plan(ops.SoftmaxV2(), LOGITS, levels=BRIMFUL).save(path)
+    assert not tiling.load_plan(path, ops.SoftmaxV2(), LOGITS).ok

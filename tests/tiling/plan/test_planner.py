@@ -8,6 +8,7 @@ import pytest
 import npu_emu as npu
 from npu_emu import ops
 from npu_emu.layout import TensorDesc
+from npu_emu.ops.core.registry import op_classes
 from npu_emu.target.chips import find_chip
 from npu_emu.tiling import Budget, Flat, load_plan, make_plan, sweep
 from tests.tiling.networks import INPUTS, small_network
@@ -121,8 +122,8 @@ def test_the_planner_moves_no_more_than_any_swept_tiling_on_one_core():
 
 
 def test_where_nothing_fits_it_says_why():
-    with pytest.raises(npu.NpuEmuError, match=r"nothing fits.*800,000 bytes of UB.*196,608"):
-        make_plan(ops.SoftmaxV2(), [half(4, 100_000)])
+    with pytest.raises(npu.NpuEmuError, match=r"nothing fits.*1,200,064 bytes of UB.*196,608"):
+        make_plan(op_classes()["LogSoftmaxV2"](), [half(4, 100_000)])
     tiny = replace(find_chip("Ascend910B1"), l1=1024)
     plan = make_plan(npu.load(small_network()), INPUTS, budget=tiny)
     assert "nothing fits" in plan.node("conv1").notes[0]

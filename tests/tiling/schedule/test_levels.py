@@ -6,6 +6,7 @@ import pytest
 import npu_emu as npu
 from npu_emu import ops, tiling
 from npu_emu.layout import TensorDesc, unpack
+from npu_emu.tiling.timing.constants import SEPARATE_CORES
 from tests.support.oracle import assert_close, normal
 
 USUAL = {"L1": {"M": 128, "N": 256, "K": 256}, "L0": {"K": 64}}
@@ -89,12 +90,13 @@ def test_a_tiling_that_must_fit_and_does_not_is_not_ok():
 
 def test_the_time_of_one_block_by_hand():
     figures = matmul(128, 256, 512, format="FRACTAL_NZ").figures
-    mte2 = 2 * 200 + (128 + 256) * 512 * 2 / 51
+    mte2 = 2 * 200 + (128 + 256) * 512 * 2 / SEPARATE_CORES.core_memory_rate
     mte1, cube = 8 * (56 + 128 * 64 * 2 / 256 + 256 * 64 * 2 / 128), 8 * (21 + 128 * 256 * 4 / 256)
-    microseconds = 2.36 + (mte2 + cube / 2 + 20 + 128 * 256 * 2 / 117) / 1800
+    last_step = mte1 / 8 + cube / 2
+    microseconds = (SEPARATE_CORES.cube_start + mte2 + last_step + 20 + 128 * 256 * 2 / 117) / 1800
     assert figures.microseconds == pytest.approx(microseconds)
     assert figures.units["MTE1"] == pytest.approx(mte1 / 1800 / microseconds)
-    assert (figures.bound_by, figures.error, figures.core_balance) == ("MTE2", 0.12, 1 / 20)
+    assert (figures.bound_by, figures.error, figures.core_balance) == ("MTE2", 0.15, 1 / 20)
 
 
 def test_what_makes_a_tiling_faster():
@@ -148,11 +150,38 @@ def test_a_bad_schedule_names_its_fault_and_the_nearest_choice(how, message):
         matmul(1024, 1024, 1024, **how)
 
 
-def test_a_vector_tile_moves_in_whole_blocks():
+@pytest.mark.parametrize(
+    ("op", "operands", "level", "sizes"),
+    [
+        (ops.RmsNorm(), [((64, 4096), "f2"), ((4096,), "f2")], "UB", {0: [1, 2, 8]}),
+        (ops.SoftmaxV2(), [((64, 1000), "f2")], "UB", {0: [1, 3]}),
+        (ops.Relu(), [((64, 1000), "f2")], "UB", {0: [8], 1: [496, 500]}),
+        (
+            ops.QuantBatchMatmulV3(dtype=1),
+            [((64, 64), "i1"), ((64, 64), "i1"), ((64,), "f4")],
+            "L1",
+            {"M": [8, 16]},
+        ),
+    ],
+    ids=lambda value: getattr(value, "op_type", ""),
+)
+def test_what_a_sweep_offers_is_what_levels_takes(op, operands, level, sizes):
+    inputs = [TensorDesc(*operand) for operand in operands]
+    records = tiling.sweep(op, inputs, sizes)
+    assert any(record["fits"] for record in records)
+    for record in records:
+        try:
+            levels = {level: {axis: record[str(axis)] for axis in sizes}}
+            is_ok = tiling.make_plan(op, inputs, levels=levels).ok
+        except npu.NpuEmuError:
+            is_ok = False
+        assert is_ok == record["fits"], record
+
+
+def test_a_vector_tile_that_splits_a_block_is_noted():
     x = TensorDesc((64, 1000), "float16")
-    assert tiling.make_plan(ops.Relu(), [x], levels={"UB": {0: 8, 1: 496}}).node().figures.fits
-    with pytest.raises(npu.NpuEmuError, match="nearest legal size is 496"):
-        tiling.make_plan(ops.Relu(), [x], levels={"UB": {1: 500}})
+    [note] = tiling.make_plan(ops.Relu(), [x], levels={"UB": {1: 500}}).node().misalignments
+    assert "one of 496 is" in note
 
 
 def test_a_batch_axis_of_the_second_factor_alone_is_taken_one_matrix_at_a_time():
