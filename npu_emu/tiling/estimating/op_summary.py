@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ def read_op_summary(path: PathLike) -> list[Run]:
 
 
 def _key(cell: str) -> str:
-    return re.sub(r"[\s_]", "", cell).casefold()
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", cell)).casefold()
 
 
 def _places(header: Iterable[str]) -> dict[str, int]:

@@ -130,7 +130,7 @@ class Estimate(Report):
             for own in layers[:_KERNELS_SHOWN]
         ]
         marks = (own[0].mark for own in layers)
-        columns = "node", "op", "alike", "estimated µs", "%", "bound by", "mark"
+        columns = "node", "op", "alike", "estimated µs in all", "%", "bound by", "mark"
         yield Table("Slowest kernels", columns, [(*line, mark) for line, mark in zip(cells, marks)])
         if rest := [row for own in layers[_KERNELS_SHOWN:] for row in own]:
             time = describe_time(_total(rest))
