@@ -14,7 +14,7 @@ from npu_emu.ops.core.images import spatial_shape
 from npu_emu.slicing.axes import lanes_of, length, unmerged_shape
 from npu_emu.target.chips import UB_BLOCK_BYTES
 from npu_emu.tiling.cost.budget import Budget
-from npu_emu.tiling.cost.working_memory import row_statistics, widened_inputs
+from npu_emu.tiling.cost.working_memory import WIDENED_AT_ONCE, row_statistics, widened_inputs
 from npu_emu.tiling.schedule.axes import SUMS, Axis, on_device
 from npu_emu.tiling.schedule.bound_op import BoundOp
 from npu_emu.tiling.schedule.loops import Loop
@@ -165,12 +165,16 @@ class CostModel:
 
     def _working_memory(self) -> Iterator[tuple[str, str, Counts]]:
         """It has one slot, since only one tile is computed at a time."""
-        for index in widened_inputs(self.bound):
-            yield "UB", f"x{index} in float32", 2 * self._held(("x", index))
-        count, rows = row_statistics(self.bound)
+        count, all_rows = row_statistics(self.bound)
         across = (self._share(("x", 0), d) for d in self.dimensions if not d.axis.online)
-        each = _rounded_up(_ACCUMULATOR_BYTES * np.rint(rows * math.prod(across)), UB_BLOCK_BYTES)
-        yield "UB", "row statistics", count * each
+        rows = np.maximum(np.rint(all_rows * math.prod(across)), 1) if count else np.inf
+        for index in widened_inputs(self.bound):
+            tile = 2 * self._held(("x", index))
+            part = np.maximum(WIDENED_AT_ONCE, _rounded_up(tile / rows, UB_BLOCK_BYTES))
+            yield "UB", f"x{index} in float32", np.minimum(tile, part)
+        if count:
+            each = _rounded_up(_ACCUMULATOR_BYTES * rows, UB_BLOCK_BYTES)
+            yield "UB", "row statistics", count * each
 
     def stages(self) -> Iterator[tuple["CostModel", tuple[int, ...]]]:
         """The models of the members, which take turns in the buffers, with their grid shapes."""

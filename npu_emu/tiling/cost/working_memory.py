@@ -1,4 +1,4 @@
-"""What a vector kernel keeps in UB besides its inputs and outputs, at the least."""
+"""What a vector kernel keeps in UB besides its inputs and outputs."""
 
 import math
 
@@ -6,6 +6,9 @@ from npu_emu.target.numerics.dtypes import FLOAT16, is_float
 from npu_emu.tiling.schedule.axes import all_axes
 from npu_emu.tiling.schedule.bound_op import BoundOp
 from npu_emu.tiling.timing.vector_work import vector_work
+
+WIDENED_AT_ONCE = 32 * 1024
+"""The float32 bytes that a kernel works on at a time, as the library's do, or one row if more."""
 
 # Their time counts as that of several instructions, but each is one, which takes fp16.
 _ONE_INSTRUCTION = ("Exp", "Log", "Sqrt", "Rsqrt", "RealDiv")

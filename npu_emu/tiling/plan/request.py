@@ -276,6 +276,7 @@ def _best_fit(bound: BoundOp, budget: Budget) -> Schedule:
 
 @lru_cache(maxsize=1024)
 def _fastest(bound: BoundOp, budget: Budget, cores: int, stored: Descs) -> Schedule:
+    options: ranking.Options
     if buffer_level(bound) is Level.L1 and len(bound.members) == 1:
         options = loops_for_levels(bound)
     else:

@@ -76,7 +76,7 @@ def time_of_blocks(
     active = int(np.count_nonzero(np.bincount(blocks.cores)))
     units = _unit_cycles(blocks, miss, active, chip, constants)
     steps = _steps_of(blocks, units, double_buffer)
-    work, fixpipe = steps.load + (steps.count - 1) * steps.period + steps.use, units["FixPipe"]
+    work, fixpipe = steps.load + (steps.loads - 1) * steps.period + steps.use, units["FixPipe"]
     cycles = np.maximum(work, fixpipe) if double_l0c else work + fixpipe
     own = np.flatnonzero(blocks.cores == np.argmax(np.bincount(blocks.cores, cycles)))
     total = cycles[own].sum() + (np.minimum(work, fixpipe)[own].max() if double_l0c else 0)
@@ -93,12 +93,12 @@ def time_of_blocks(
 
 
 class _Steps(NamedTuple):
-    """Each block takes K into L1 in `count` steps, one every `period` cycles.
+    """Each block takes K into L1 in `loads` steps, one every `period` cycles.
 
     A step takes `load` cycles to arrive, and then `use` to pass through L0 and the cube.
     """
 
-    count: np.ndarray
+    loads: np.ndarray
     period: np.ndarray
     load: np.ndarray
     use: np.ndarray

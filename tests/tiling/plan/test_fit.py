@@ -81,10 +81,10 @@ LOGITS, BRIMFUL = [TensorDesc((4096, 1024), "float16")], {"UB": {0: 24}}
 @pytest.mark.parametrize(
     ("op", "dtype", "working"),
     [
-        ("SoftmaxV2", "float16", {"x0 in float32": 4 * 24 * 1024, "row statistics": 2 * 96}),
+        ("SoftmaxV2", "float16", {"x0 in float32": 32768, "row statistics": 2 * 96}),
         ("SoftmaxV2", "float32", {"row statistics": 2 * 96}),
-        ("Sigmoid", "float16", {"x0 in float32": 4 * 24 * 1024}),
-        ("Neg", "bfloat16", {"x0 in float32": 4 * 24 * 1024}),
+        ("Sigmoid", "float16", {"x0 in float32": 32768}),
+        ("Neg", "bfloat16", {"x0 in float32": 32768}),
         ("Relu", "float16", {}),
         ("Exp", "float16", {}),
     ],
