@@ -47,13 +47,16 @@ def test_a_stored_plan_opens_with_the_same_tiles_and_figures(path):
     subject, inputs, _ = PLANS[path.stem.removeprefix("plan_")]()
     old, opened = json.loads(path.read_text()), tiling.load_plan(path, subject, inputs).to_dict()
     for node in old["nodes"]:
-        node["derived"].pop("microseconds", None)  # The time model is free to improve.
+        for key in {"microseconds", "error", "units", "bound_by"} & node["derived"].keys():
+            del node["derived"][key]  # The time model is free to improve, but keeps its keys.
+            assert key in opened["nodes"][0]["derived"]
         if node["derived"].get("op_type") == "GatherV2":  # Its table was wrongly counted in UB.
             del node["derived"]["buffers"]["UB"]["x0"], node["derived"]["fullest"]
         if node["derived"].get("tiles") == 1:  # These depend on the request, which no file holds.
             del node["derived"]["notes"], node["derived"]["core_balance"]
     assert_includes(opened["nodes"], old["nodes"])
     assert_includes(opened["budget"], old["budget"])
+    assert opened["ok"] or not old.get("must_fit")
     assert opened["must_fit"] == old.get("must_fit", False)  # Version 1 never asked for that.
 
 
