@@ -1,7 +1,7 @@
 """The raw arithmetic of the vector unit, as a hand-written kernel gets it.
 
-These functions take and give plain arrays, and all but `pack_scale` work under `jax.jit`. No
-operator's default results go through them.
+These functions take and give plain arrays, and all but `pack_scale` work under `jax.jit`. The
+steps of Huawei's kernels use the same estimates and sums.
 """
 
 from functools import partial

@@ -115,7 +115,6 @@ def _images() -> Iterator[Sample]:
         "Affine",
         "CastToExponent",
         "DynamicQuantizeLinear",
-        "PolynomialGelu",
         "ScaledTanh",
         "Square",
     ):

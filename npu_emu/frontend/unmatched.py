@@ -6,11 +6,11 @@ from npu_emu.compiler.passes import Target
 from npu_emu.compiler.passes.target import OP_TYPE_PREFIX
 from npu_emu.errors import blame, require, require_known
 from npu_emu.frontend.source import OnnxGraph
+from npu_emu.ops.core.forms import WithForms
 from npu_emu.ops.core.registry import op_classes
-from npu_emu.ops.elementwise.activations import Gelu
-from npu_emu.ops.elementwise.fused import PolynomialGelu
+from npu_emu.target.atc.implementation_modes import MODELLED_MODES
 
-_MODELLED = "only the mode high_precision is modelled, and high_performance for Gelu"
+_MODELLED = "no mode but high_precision and high_performance is modelled"
 
 
 def require_matches(target: Target, source: OnnxGraph) -> None:
@@ -43,15 +43,19 @@ def require_matches(target: Target, source: OnnxGraph) -> None:
     for key, mode in sorted(target.implementation_modes):
         with blame(f"the implementation mode {key}={mode}"):
             check(key)
-            may_be_gelu = key in source.names_in_file or key == f"{OP_TYPE_PREFIX}Gelu"
-            require(
-                mode == "high_precision" or (mode == "high_performance" and may_be_gelu), _MODELLED
-            )
+            require(mode in MODELLED_MODES, _MODELLED)
 
 
-def require_fast_nodes_are_gelus(target: Target, lowered: Graph) -> None:
-    """Only fusion tells whether a node becomes part of a Gelu."""
-    for name, mode in target.implementation_modes:
-        ops = [node.op for node in nested(lowered.nodes) if name in node.origins]
-        is_gelu = any(isinstance(op, Gelu | PolynomialGelu) for op in ops)
-        require(mode == "high_precision" or is_gelu or not ops, f"node {name!r}: {_MODELLED}")
+def require_one_mode_for_each_kernel(target: Target, lowered: Graph) -> None:
+    """Only fusion tells which nodes become one operator."""
+    modes = dict(target.implementation_modes)
+    for node in nested(lowered.nodes) if modes else ():
+        named = [name for name in node.origins if name in modes]
+        require(
+            not isinstance(node.op, WithForms) or len({modes[name] for name in named}) < 2,
+            f"the nodes {', '.join(map(repr, named))} become one {node.op_type}, so give them one "
+            "implementation mode",
+        )
+
+
+require_fast_nodes_are_gelus = require_one_mode_for_each_kernel

@@ -75,6 +75,9 @@ def expectations_of(
 def of_model(model: Model, inputs: Any, rng: Generator | None) -> ByRole:
     """Inputs and outputs are ND, as at a compiled model's border. A weight's gradient has the
     layout and dtype in which the chip holds that weight."""
+    target = model.compiler.options.target
+    by_formula = dataclasses.replace(target, numerics=target.numerics.by_formula())
+    model = Model(model.compiler.retarget(by_formula))
     feeds, graph = model.compiler.feeds(inputs), model.compiler.lower(inputs)
 
     stored = {name: x for name, x in model.params.items() if name not in feeds}

@@ -114,7 +114,7 @@ def write_golden(
             all(at in range(len(given)) for at in kept),
             f"keep_layout takes positions from 0 to {len(given) - 1}, not {list(kept)}",
         )
-        numerics, header = numerics or REFERENCE, describe_op(subject)
+        numerics, header = (numerics or REFERENCE).by_formula(), describe_op(subject)
         seeded = sample_operands(subject, given, seed, extremes=True)
         operands = on_device(subject, seeded, numerics, kept)
         tensors = of_op(subject, operands, numerics, rng)

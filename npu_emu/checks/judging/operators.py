@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from npu_emu._base.frozen import set_fields
 from npu_emu.checks.distances import as_wide, epsilon, magnitude, spacing
 from npu_emu.checks.judging.demands import Intermediates
 from npu_emu.checks.judging.formula import Arrays, Case, shared_formula
@@ -25,7 +26,7 @@ _SIGN_DRAWS = 2
 
 @dataclass(frozen=True)
 class OpCall:
-    """An operator as a function of Tensors. Equal ones share compiled code.
+    """An operator's formula as a function of Tensors. Equal ones share compiled code.
 
     With `dtypes` it is a lowered node, whose inputs fit its kernel. Its results then have those
     dtypes, or float64 if an input has.
@@ -34,6 +35,9 @@ class OpCall:
     op: Op
     numerics: Numerics
     dtypes: tuple[np.dtype, ...] | None = None
+
+    def __post_init__(self) -> None:
+        set_fields(self, numerics=self.numerics.by_formula())
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         if self.dtypes is None:

@@ -161,12 +161,11 @@ def _walk(
     always = bool(checker.hooks != Hooks()) and len(plans) == 1
 
     def both(node: Node, inputs: Tensors) -> Sequence[Tensor]:
-        whole = executor.evaluate(node, inputs)
         own = plans.get(node.name)
         if not own or not (own.splits or always or node.name in given):
-            return whole
+            return executor.evaluate(node, inputs)
         with blame(f"node {node.name!r}"):
-            checks[node.name], tiled = checker.check(own, inputs, whole, given.get(node.name))
+            checks[node.name], whole, tiled = checker.judge(own, inputs, given.get(node.name))
         on_host = (Tensor(np.asarray(y.data), y.desc) for y in tiled)  # type: ignore[arg-type]
         return list(on_host) if follow_tiles else whole
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,9 +13,13 @@ from npu_emu.checks.tiling.bounds import NodeBounds, finite, is_exact
 from npu_emu.checks.tiling.kernels import Hooks, HostRun, Written
 from npu_emu.checks.tiling.locating import Mismatch, locate, locate_overruns
 from npu_emu.layout import Tensor
+from npu_emu.ops.core.forms import WithForms
 from npu_emu.ops.core.operands import Tensors
+from npu_emu.runtime.executor import Executor
+from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import is_float
 from npu_emu.tiling import NodePlan, Plan
+from npu_emu.tiling.schedule.bound_op import BoundOp
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,31 @@ class Checker:
     plan: Plan
     hooks: Hooks
     demands: Demands
+
+    def judge(
+        self, node: NodePlan, inputs: Tensors, given: Sequence[Tensor] | None
+    ) -> tuple[NodeCheck, Sequence[Tensor], Sequence[Tensor]]:
+        """The outcome, the whole outputs and the tiled ones.
+
+        A user's code is held to the formula. So are our own tiles, where they do not give the very
+        bits of Huawei's steps: those depend on the order of a sum, by no bound that we know.
+        """
+        is_own = given is None and self.hooks == Hooks()
+        if is_own and _takes_steps(node.whole, self.plan.subject.numerics):
+            whole = Executor(self.plan.subject.numerics).evaluate(node.node, inputs)
+            tiled = self.plan.runner.run_node(node.node, inputs)
+            if all(map(_same_bits, whole, tiled)):
+                return self.check(node, inputs, whole)[0], whole, tiled
+            return self._by_formula.judge(node, inputs, None)[0], whole, tiled
+        checker = self if is_own else self._by_formula
+        whole = Executor(checker.plan.subject.numerics).evaluate(node.node, inputs)
+        outcome, tiled = checker.check(node, inputs, whole, given)
+        return outcome, whole, tiled
+
+    @cached_property
+    def _by_formula(self) -> "Checker":
+        subject = replace(self.plan.subject, numerics=self.plan.subject.numerics.by_formula())
+        return replace(self, plan=replace(self.plan, subject=subject))
 
     def check(
         self,
@@ -127,6 +157,16 @@ class Checker:
             allowed=float(expectation.allowed.flat[closest]),
             notes=tuple(f"node {node.name!r}, output {output}: {note}" for note in found.notes),
         )
+
+
+def _takes_steps(bound: BoundOp, numerics: Numerics) -> bool:
+    stepped = ((m.op, m.inputs) for m in bound.members if isinstance(m.op, WithForms))
+    by_formula = numerics.by_formula()
+    return any(op.form(descs, numerics) != op.form(descs, by_formula) for op, descs in stepped)
+
+
+def _same_bits(first: Tensor, second: Tensor) -> bool:
+    return np.asarray(first.data).tobytes() == np.asarray(second.data).tobytes()
 
 
 def _blaming_padding(mismatch: Mismatch) -> Mismatch:

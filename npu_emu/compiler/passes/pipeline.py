@@ -9,6 +9,7 @@ from npu_emu.compiler.passes.conversions import insert_conversions
 from npu_emu.compiler.passes.dtypes import assign_dtypes
 from npu_emu.compiler.passes.formats import assign_formats
 from npu_emu.compiler.passes.fusion import fuse, keep_around_index_casts, skip_rounding_before_casts
+from npu_emu.compiler.passes.kernel_forms import choose_kernel_forms
 from npu_emu.compiler.passes.target import Target
 from npu_emu.compiler.passes.widening import widen_exact_nodes
 
@@ -24,6 +25,7 @@ def pipeline(target: Target, names: Names, earlier: Mapping[str, Node]) -> list[
         lambda graph: assign_dtypes(graph, keep_around_index_casts(graph, target)),
         partial(skip_rounding_before_casts, target=target),
         partial(insert_conversions, target=target, names=names, earlier=earlier),
+        partial(choose_kernel_forms, target=target),
     ]
 
 

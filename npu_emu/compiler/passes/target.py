@@ -1,6 +1,6 @@
 """What a model is lowered for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from npu_emu.compiler.graph import Node
 from npu_emu.target.atc.custom_dtypes import CustomDtypes
 from npu_emu.target.numerics import REFERENCE, Numerics
 from npu_emu.target.numerics.dtypes import FLOAT32
+from npu_emu.target.readings import Reading
 
 OP_TYPE_PREFIX = "OpType::"
 
@@ -41,7 +42,13 @@ class Target:
         return self.numerics.is_reference or self.all_exact or name in self.exact
 
     def numerics_of(self, node: Node) -> Numerics:
-        return REFERENCE if node.is_weight or self.is_exact(node) else self.numerics
+        is_off_chip = node.is_weight or self.is_exact(node)
+        return REFERENCE if is_off_chip else self.numerics.for_op_type(node.op_type)
+
+    def under(self, reading: Reading) -> "Target":
+        """The same target under the other reading of one open fact."""
+        fusions = self.fusions - {reading.fusion_off}
+        return replace(self, numerics=self.numerics.under(reading), fusions=fusions)
 
     def custom_dtypes_of(self, node: Node) -> CustomDtypes | None:
         """Find the first line of --customize_dtypes that has its name or its device op type."""

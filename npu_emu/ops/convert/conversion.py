@@ -18,6 +18,8 @@ from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import as_dtype, held_as, is_float
 from npu_emu.target.numerics.rounding import clip_to_range
 
+_BYTES = np.dtype(np.int8), np.dtype(np.uint8)
+
 
 @dataclass(frozen=True)
 class TransData(Op):
@@ -62,6 +64,8 @@ class TransData(Op):
 class Cast(Op):
     """Convert each element to `dst_type`. Floats round to nearest even, or truncate to integers.
 
+    On a chip, a float that an int8 or a uint8 cannot hold wraps modulo 256.
+
     With `clip`, values are first clamped to the range of a float `dst_type`, as weights are.
     """
 
@@ -83,6 +87,8 @@ class Cast(Op):
     def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
         data = numerics.widen(x.data)
         if not is_float(self.dst_type):
+            if numerics.forms.cast_wraps and is_float(data.dtype) and self.dst_type in _BYTES:
+                data = data.astype(np.int32)
             return Tensor.like(x.desc, data.astype(held_as(self.dst_type)))
         if not is_float(data.dtype):
             data = data.astype(held_as(self.dst_type) if self.dst_type.itemsize > 4 else "float32")

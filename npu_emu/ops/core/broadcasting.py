@@ -1,7 +1,8 @@
 """Broadcasting and dtype promotion in device layouts, and the base of elementwise operators."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,7 @@ from npu_emu.errors import NpuEmuError
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import element_mask
 from npu_emu.ops.core.cuts import broadcast_cuts
+from npu_emu.ops.core.forms import Forms, WithForms, by_steps
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs, descs_of
 from npu_emu.slicing import Cut
@@ -95,20 +97,39 @@ class Elementwise(Op):
             spread(desc.blocking.unpack(x), result) if desc and not desc.same_layout(result) else x
             for desc, x in zip(descs, self.arrays(inputs, numerics))
         ]
-        return Tensor.like(result, jnp.broadcast_to(self.compute(*operands), result.shape))  # type: ignore[arg-type]
+        lanes = self._on_lanes(operands, descs, numerics)
+        return Tensor.like(result, jnp.broadcast_to(lanes, result.shape))
+
+    def _on_lanes(self, operands: Sequence[Any], inputs: Descs, numerics: Numerics) -> Array:
+        return self.compute(*operands)  # type: ignore[return-value]
 
     def cuts(self, *inputs: TensorDesc | None) -> Sequence[Cut]:
         shape = broadcast_shape(inputs)
         return broadcast_cuts(inputs, shape, range(len(shape)))
 
 
+class ElementwiseWithForms(Elementwise, WithForms):
+    """Its steps take its operands, and then its `step_attributes`."""
+
+    @property
+    def step_attributes(self) -> tuple[Any, ...]:
+        return astuple(self)
+
+    def _on_lanes(self, operands: Sequence[Any], inputs: Descs, numerics: Numerics) -> Array:
+        steps = self.steps(inputs, numerics)
+        bound = steps and (lambda *arrays: steps(*arrays, *self.step_attributes))
+        return by_steps(self.compute(*operands), bound, *operands)
+
+
 def elementwise(
-    name: str, formula: Callable[..., Array], doc: str = "", **traits: bool
+    name: str, formula: Callable[..., Array], doc: str = "", **traits: bool | Forms
 ) -> type[Elementwise]:
-    """An elementwise operator that has no attributes. `traits` are those of `Op`."""
+    """An elementwise operator that has no attributes. `traits` are those of `Op`, or `forms`."""
     members = {
         "compute": staticmethod(formula),
         "__module__": "npu_emu.ops.elementwise.arithmetic",
         "__doc__": doc or f"Elementwise {name}.",
     }
-    return type(name, (Elementwise,), members | traits)
+    return type(
+        name, (ElementwiseWithForms if "forms" in traits else Elementwise,), members | traits
+    )

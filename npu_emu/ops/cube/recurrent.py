@@ -10,9 +10,12 @@ from jax import Array, lax
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.lanes import promoted
 from npu_emu.ops.core.op import Op
+from npu_emu.ops.core.operands import Descs, descs_of
 from npu_emu.ops.cube.einsum import cube_operand
+from npu_emu.ops.steps.recurrent import GRU, LSTM, CellSteps
 from npu_emu.ops.tensor.positions import bad_length
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.target.numerics import Numerics
@@ -31,6 +34,7 @@ class _Pass:
     r: Array
     bias: Array
     peepholes: Array | None
+    steps: CellSteps
 
     def recur(self, h: Array) -> Array:
         """h (B, H) times R, plus R's bias, as (gates, B, H)."""
@@ -38,7 +42,12 @@ class _Pass:
 
     def activate(self, which: int, x: Array) -> Array:
         clipped = x if self.clip is None else jnp.clip(x, -self.clip, self.clip)
-        return self.activations[which].compute(clipped)  # type: ignore[return-value]
+        return self.unclipped(which, clipped)
+
+    def unclipped(self, which: int, x: Array) -> Array:
+        op = self.activations[which]
+        own = dict(self.steps.activations).get(op.op_type)
+        return self.steps.gate(by_steps(op.compute(x), own, x))
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ class _Recurrent(Op):
     lengths (B,) and initial states (D, B, H), give y (T, D, B, H) and the final states.
 
     D counts the directions, and `activations` lists the elementwise ops of each in turn. The
-    cube reads h in the dtype of x at every step; gates and the cell state stay in float32.
+    cube reads h in the dtype of x at every step. What else is rounded depends on the chip.
     """
 
     activations: Sequence[Op]
@@ -64,6 +73,10 @@ class _Recurrent(Op):
     def step(self, cell: _Pass, projected: Array, *states: Array) -> States:
         """Give the next states, h first. `projected` is x W plus W's bias, as (gates, B, H)."""
         raise NotImplementedError
+
+    def cell_steps(self, inputs: Descs, numerics: Numerics) -> CellSteps:
+        steps = self.steps(inputs, numerics) if isinstance(self, WithForms) else None
+        return steps() if steps else CellSteps()
 
     def kernel(self, *inputs: Tensor | None, numerics: Numerics) -> list[Tensor]:
         x, w, r, b, lengths, *initial, peepholes = self._checked(self.arrays(inputs, numerics))
@@ -87,6 +100,7 @@ class _Recurrent(Op):
                 cube_operand(r[d], numerics).T,
                 r_bias,
                 None if peepholes is None else peepholes[d].reshape(3, 1, hidden),
+                self.cell_steps(descs_of(inputs), numerics),
             )
 
             def advance(states: States, now: tuple[Array, Array]) -> tuple[States, Array]:
@@ -150,22 +164,26 @@ class RNN(_Recurrent):
 
 
 @dataclass(frozen=True)
-class CommonGRU(_Recurrent):
+class CommonGRU(_Recurrent, WithForms):
     """Gates update, reset and new. Reset scales h, or h R + bias if `linear_before_reset`."""
 
     linear_before_reset: bool = False
 
-    gates = 3
+    forms, gates = GRU, 3
 
     def step(self, cell: _Pass, projected: Array, h: Array) -> States:
         sums = cell.recur(h)
         update, reset = cell.activate(0, projected[:2] + sums[:2])
-        recalled = reset * sums[2] if self.linear_before_reset else cell.recur(reset * h)[2]
-        return ((1 - update) * cell.activate(1, projected[2] + recalled) + update * h,)
+        if self.linear_before_reset:
+            recalled = reset * cell.steps.gate(sums[2])
+        else:
+            recalled = cell.steps.gate(cell.recur(reset * h)[2])
+        candidate = cell.activate(1, projected[2] + recalled)
+        return (cell.steps.state((1 - update) * candidate + update * h),)
 
 
 @dataclass(frozen=True)
-class CommonLSTM(_Recurrent):
+class CommonLSTM(_Recurrent, WithForms):
     """Gates input, output, forget and cell. After the two states come peepholes (D, 3 * H).
 
     With `input_forget`, the forget gate is 1 minus the input gate.
@@ -173,7 +191,7 @@ class CommonLSTM(_Recurrent):
 
     input_forget: bool = False
 
-    gates, states = 4, 2
+    forms, gates, states = LSTM, 4, 2
 
     def step(self, cell: _Pass, projected: Array, h: Array, c: Array) -> States:
         sums = projected + cell.recur(h)
@@ -184,5 +202,5 @@ class CommonLSTM(_Recurrent):
 
         admitted = gate(0, c)
         kept = 1 - admitted if self.input_forget else gate(2, c)
-        c = kept * c + admitted * cell.activate(1, sums[3])
-        return gate(1, c) * cell.activations[2].compute(c), c  # type: ignore[operator]
+        c = cell.steps.state(kept * c + admitted * cell.activate(1, sums[3]))
+        return cell.steps.state(gate(1, c) * cell.unclipped(2, c)), c

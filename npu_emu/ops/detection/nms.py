@@ -11,21 +11,21 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.forms import WithForms
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.detection.operands import Detection, require_floats
+from npu_emu.ops.steps.boxes import NMS, Removal, by_iou, corners_of
 from npu_emu.slicing import Cut
-from npu_emu.target.numerics import Numerics, exact
+from npu_emu.target.numerics import Numerics
 
 _NONE = -1
 
 
-def suppress(
-    boxes: Array, scores: Array, eligible: Array, limit: int, overlaps: Callable[[Array], Array]
-) -> Array:
+def suppress(boxes: Array, scores: Array, eligible: Array, limit: int, removal: Removal) -> Array:
     """The boxes that survive in each image and class, best first: int32 (B, C, limit), then -1.
 
-    boxes are (B, 1 or C, N, 4); scores and eligible are (B, C, N). `overlaps` is true for an IoU
-    that suppresses. Of equal scores, the lower index comes first.
+    boxes are (B, 1 or C, N, 4); scores and eligible are (B, C, N). A box that removes
+    itself is left out. Of equal scores, the lower index comes first.
     """
     images, classes, count = scores.shape
     if 0 in (limit, *scores.shape):
@@ -37,16 +37,16 @@ def suppress(
     def one_class(at: Array) -> Array:
         image, label = jnp.divmod(at, classes)
         box, score = corners[image, label % corners.shape[1]], scores[image, label]
-        areas = _area(box[:2], box[2:])
+        removed_by = removal(box)
 
         def take_best(state: State) -> State:
             taken, alive, chosen = state
             top = jnp.where(alive, score, -jnp.inf).max()
             best = jnp.where(alive & (score == top), numbers, count).min()
-            low = jnp.maximum(box[:2], box[:2, best, None])
-            shared = _area(low, jnp.maximum(jnp.minimum(box[2:], box[2:, best, None]), low))
-            iou = shared / (areas[best] + areas - shared)
-            return taken + 1, alive & ~overlaps(iou) & (numbers != best), chosen.at[taken].set(best)
+            removed = removed_by(best)
+            chosen = chosen.at[taken].set(jnp.where(removed[best], _NONE, best))
+            taken = jnp.where(removed[best], taken, taken + 1)
+            return taken, alive & ~removed & (numbers != best), chosen
 
         alive = eligible[image, label] & ~jnp.isnan(score)
         start = jnp.int32(0), alive, jnp.full(limit, _NONE, jnp.int32)
@@ -54,10 +54,6 @@ def suppress(
 
     chosen = lax.map(one_class, jnp.arange(images * classes, dtype=jnp.int32))
     return chosen.reshape(images, classes, limit)
-
-
-def _area(low: Array, high: Array) -> Array:
-    return exact.multiply(high[0] - low[0], high[1] - low[1])
 
 
 @dataclass(frozen=True)
@@ -127,7 +123,8 @@ class BatchMultiClassNonMaxSuppression(Op):
             eligible &= (boxes[..., 2:] - boxes[..., :2]).prod(-1) > 0
         exceeds = jnp.greater_equal if inclusive else jnp.greater
         limit = min(self.max_size_per_class, most, count)
-        chosen = suppress(boxes, scores, eligible, limit, lambda v: exceeds(v, self.iou_threshold))
+        removal = by_iou(lambda iou: exceeds(iou, self.iou_threshold))
+        chosen = suppress(boxes, scores, eligible, limit, removal)
         if self.change_coordinate_frame:
             boxes = (boxes - low) / (high - low)
 
@@ -169,7 +166,7 @@ class BatchMultiClassNonMaxSuppression(Op):
 
 
 @dataclass(frozen=True)
-class NonMaxSuppressionV6(Detection):
+class NonMaxSuppressionV6(Detection, WithForms):
     """ONNX's NonMaxSuppression, on boxes (B, N, 4) and scores (B, C, N).
 
     It gives int32 rows (image, class, box), padded to a static size, and the number of valid rows.
@@ -180,6 +177,7 @@ class NonMaxSuppressionV6(Detection):
     score_threshold: float | None = None
     center_point_box: bool = False
 
+    forms = NMS
     selects = True
     suppresses = True
 
@@ -188,19 +186,25 @@ class NonMaxSuppressionV6(Detection):
             0 <= self.iou_threshold <= 1, f"iou_threshold is from 0 to 1, not {self.iou_threshold}"
         )
 
-    def compute(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
+    def kernel(self, boxes: Tensor, scores: Tensor, *, numerics: Numerics) -> list[Tensor]:
+        steps = self.steps((boxes.desc, scores.desc), numerics)
+        return list(map(as_tensor, self._select(steps, *self.arrays((boxes, scores), numerics))))
+
+    def _select(
+        self, steps: Callable[..., tuple[Array, Removal]] | None, boxes: Array, scores: Array
+    ) -> tuple[Array, Array]:
         require(
             scores.ndim == 3 and boxes.shape == (*scores.shape[::2], 4),
             f"it takes boxes (B, N, 4) and scores (B, C, N), not {boxes.shape} and {scores.shape}",
         )
-        a, b = boxes[..., :2], boxes[..., 2:]
-        ordered = [jnp.minimum(a, b), jnp.maximum(a, b)]
-        corners = jnp.concatenate([a - b / 2, a + b / 2] if self.center_point_box else ordered, -1)
+        if steps:
+            corners, removal = steps(boxes, self.center_point_box, self.iou_threshold)
+        else:
+            corners = corners_of(boxes, self.center_point_box)
+            removal = by_iou(lambda iou: iou > self.iou_threshold)
         least, limit = self.score_threshold, max(min(self.max_output_size, scores.shape[2]), 0)
         eligible = jnp.ones(scores.shape, bool) if least is None else scores > least
-        chosen = suppress(
-            corners[:, None], scores, eligible, limit, lambda iou: iou > self.iou_threshold
-        )
+        chosen = suppress(corners[:, None], scores, eligible, limit, removal)
         rows = jnp.stack([*jnp.indices(chosen.shape, jnp.int32)[:2], chosen], -1).reshape(-1, 3)
         kept = chosen.ravel() != _NONE
         places = jnp.where(kept, jnp.cumsum(kept, dtype=jnp.int32) - 1, len(rows))

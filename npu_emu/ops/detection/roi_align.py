@@ -10,25 +10,28 @@ from jax import Array
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.ops.core.forms import Forms, WithForms
 from npu_emu.ops.core.images import extent
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.detection.bilinear import Plane
 from npu_emu.ops.detection.grids import SampleGrid, check_grid
 from npu_emu.ops.detection.operands import as_features, map_shape
 from npu_emu.ops.detection.upright import _UprightPooling, scaled_extent, split_rois
+from npu_emu.target.kernel_steps import FORMULA
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import FLOAT16
 
 
 @dataclass(frozen=True)
-class ROIAlign(_UprightPooling):
+class ROIAlign(_UprightPooling, WithForms):
     """Pool each upright RoI into a grid of bins, by bilinear samples.
 
     features (N, C, H, W) and rois (R, 5) as (image, x1, y1, x2, y2) give (R, C, ph, pw).
 
     Each bin is the mean of `sample_num` bilinear samples on a side, or of one for each pixel if
     that is not positive. `roi_end_mode` 0 raises a side to 1; 1 also adds 1 to x2 and y2 before
-    scaling; 2 and 3 subtract 0.5 after scaling, and have no least size.
+    scaling; 2 and 3 subtract 0.5 after scaling, and have no least size. Nor has mode 1 on a 310B
+    or a 910B.
 
     This is the operator of the node NPURoiAlign. ONNX's standard node RoiAlign has other inputs
     and rounds its bin sizes differently, so it is an operator of its own.
@@ -40,6 +43,7 @@ class ROIAlign(_UprightPooling):
     sample_num: int = 2
     roi_end_mode: int = 1
 
+    forms = Forms("roi_align", {}, in_float32=["no_least_side"])
     linear = True
 
     def validate(self) -> None:
@@ -50,17 +54,23 @@ class ROIAlign(_UprightPooling):
     def layouts(self, features: TensorDesc, rois: TensorDesc) -> Descs:
         return as_features(features), rois.plain()
 
-    def grid(self, rois: Array, images: int, height: int, width: int) -> SampleGrid:
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        return self.listed_form(numerics) if self.roi_end_mode == 1 else FORMULA
+
+    def grid(
+        self, rois: Array, images: int, height: int, width: int, least_side: bool = True
+    ) -> SampleGrid:
         image, usable, low, high = split_rois(rois, images)
         aligned, high = self.roi_end_mode >= 2, high + 1 if self.roi_end_mode == 1 else high
         start, size = scaled_extent(
-            low, high, self.spatial_scale, aligned, at_least_one=not aligned
+            low, high, self.spatial_scale, aligned, at_least_one=least_side and not aligned
         )
         plane = Plane(image * height * width, height, width)
         return _device_grid(plane, usable, start, size, self.pooled, self.sample_num)
 
     def taps(self, features: Tensor, rois: Tensor, *, numerics: Numerics) -> SampleGrid:
-        return self.grid(numerics.widen(rois.data), *map_shape(features.desc))
+        least_side = self.form((features.desc, rois.desc), numerics) == FORMULA
+        return self.grid(numerics.widen(rois.data), *map_shape(features.desc), least_side)
 
 
 @dataclass(frozen=True)

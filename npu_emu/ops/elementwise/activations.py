@@ -1,4 +1,4 @@
-"""Activations that have attributes. Each is one operator, and so rounds once."""
+"""Activations that have attributes. Each is one operator."""
 
 import math
 from dataclasses import dataclass
@@ -7,28 +7,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from npu_emu.ops.core.broadcasting import Elementwise
+from npu_emu.ops.core.broadcasting import Elementwise, ElementwiseWithForms
+from npu_emu.ops.steps.activations import ELU, GELU, LEAKY_RELU, SWISH, tanh_gelu
 from npu_emu.target.numerics.dtypes import is_float
 
 
 @dataclass(frozen=True)
-class LeakyRelu(Elementwise):
+class LeakyRelu(ElementwiseWithForms):
     """x if x > 0, else negative_slope * x."""
 
     negative_slope: float = 0.01
+
+    forms = LEAKY_RELU
 
     def compute(self, x: Array) -> Array:
         return jnp.where(x > 0, x, self.negative_slope * x)
 
 
 @dataclass(frozen=True)
-class Elu(Elementwise):
+class Elu(ElementwiseWithForms):
     """scale * (x if x > 0, else alpha * (exp(input_scale * x) - 1)), which covers Selu and Celu."""
 
     alpha: float = 1.0
     scale: float = 1.0
     input_scale: float = 1.0
 
+    forms = ELU
     transcendental = True
 
     def compute(self, x: Array) -> Array:
@@ -72,11 +76,12 @@ class HardSigmoid(Elementwise):
 
 
 @dataclass(frozen=True)
-class Swish(Elementwise):
+class Swish(ElementwiseWithForms):
     """x * sigmoid(scale * x)."""
 
     scale: float = 1.0
 
+    forms = SWISH
     transcendental = True
 
     def compute(self, x: Array) -> Array:
@@ -84,16 +89,17 @@ class Swish(Elementwise):
 
 
 @dataclass(frozen=True)
-class Gelu(Elementwise):
-    """x * Phi(x), or its tanh approximation."""
+class Gelu(ElementwiseWithForms):
+    """x * Phi(x), or its tanh approximation, which is the only one that a chip has."""
 
     approximate: bool = False
 
+    forms, step_attributes = GELU, ()
     transcendental = True
 
     def compute(self, x: Array) -> Array:
-        if self.approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
-            return x * jax.nn.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+        if self.approximate:
+            return tanh_gelu(x)
         return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
 
 

@@ -1,19 +1,24 @@
 """Elementwise arithmetic, comparisons, logic, and the activations that have no attributes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from npu_emu.errors import NpuEmuError
-from npu_emu.layout import TensorDesc
-from npu_emu.ops.core.broadcasting import Elementwise, elementwise, promote
+from npu_emu.layout import Format, TensorDesc
+from npu_emu.ops.core.broadcasting import Elementwise, ElementwiseWithForms, elementwise, promote
+from npu_emu.ops.core.forms import by_steps
 from npu_emu.ops.core.op import Backward
+from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.nn.relu_grad import ReluGrad
-from npu_emu.target.numerics import exact
+from npu_emu.ops.steps import activations, functions
+from npu_emu.target.kernel_steps import FORMULA
+from npu_emu.target.numerics import Numerics, exact
 from npu_emu.target.numerics.dtypes import is_float
 
 
@@ -57,6 +62,7 @@ RealDiv = elementwise(
     "RealDiv",
     _divide,
     "Compute x / y, with NumPy's broadcasting. A quotient of integers is truncated towards zero.",
+    forms=functions.REAL_DIV,
 )
 Mod = elementwise("Mod", _promoting(jnp.fmod))
 FloorMod = elementwise("FloorMod", _promoting(jnp.mod))
@@ -64,7 +70,6 @@ AddN = elementwise("AddN", _fold(jnp.add))
 MeanN = elementwise("MeanN", lambda *terms: exact.divide(_fold(jnp.add)(*terms), len(terms)))
 Maximum = elementwise("Maximum", _fold(jnp.maximum), exact=True)
 Minimum = elementwise("Minimum", _fold(jnp.minimum), exact=True)
-ClipByValue = elementwise("ClipByValue", _clip, exact=True)
 SelectV2 = elementwise("SelectV2", _select, exact=True)
 
 Abs = elementwise("Abs", jnp.abs)
@@ -74,32 +79,30 @@ Ceil = elementwise("Ceil", jnp.ceil)
 Floor = elementwise("Floor", jnp.floor)
 Round = elementwise("Round", jnp.round)
 Reciprocal = elementwise("Reciprocal", jnp.reciprocal)
-Sqrt = elementwise("Sqrt", jnp.sqrt, transcendental=True)
+Sqrt = elementwise("Sqrt", jnp.sqrt, transcendental=True, forms=functions.SQRT)
 Exp = elementwise("Exp", jnp.exp, "Compute e^x for each element.", transcendental=True)
 Expm1 = elementwise("Expm1", jnp.expm1, transcendental=True)
-Log = elementwise("Log", jnp.log, transcendental=True)
 Log1p = elementwise("Log1p", jnp.log1p, transcendental=True)
-Erf = elementwise("Erf", lax.erf, transcendental=True)
+Erf = elementwise("Erf", lax.erf, transcendental=True, forms=functions.ERF)
 
-Sin = elementwise("Sin", jnp.sin, transcendental=True)
-Cos = elementwise("Cos", jnp.cos, transcendental=True)
+Sin = elementwise("Sin", jnp.sin, transcendental=True, forms=functions.SIN)
+Cos = elementwise("Cos", jnp.cos, transcendental=True, forms=functions.COS)
 Tan = elementwise("Tan", jnp.tan, transcendental=True)
 Asin = elementwise("Asin", jnp.arcsin, transcendental=True)
 Acos = elementwise("Acos", jnp.arccos, transcendental=True)
 Atan = elementwise("Atan", jnp.arctan, transcendental=True)
 Sinh = elementwise("Sinh", jnp.sinh, transcendental=True)
 Cosh = elementwise("Cosh", jnp.cosh, transcendental=True)
-Tanh = elementwise("Tanh", jnp.tanh, transcendental=True)
+Tanh = elementwise("Tanh", jnp.tanh, transcendental=True, forms=activations.TANH)
 Asinh = elementwise("Asinh", jnp.arcsinh, transcendental=True)
 Acosh = elementwise("Acosh", jnp.arccosh, transcendental=True)
 Atanh = elementwise("Atanh", jnp.arctanh, transcendental=True)
 
 PRelu = elementwise("PRelu", _prelu)
-Sigmoid = elementwise("Sigmoid", jax.nn.sigmoid, transcendental=True)
-Softplus = elementwise("Softplus", jax.nn.softplus, transcendental=True)
+Softplus = elementwise("Softplus", jax.nn.softplus, transcendental=True, forms=activations.SOFTPLUS)
 Softsign = elementwise("Softsign", jax.nn.soft_sign)
 HardSwish = elementwise("HardSwish", jax.nn.hard_swish)
-Mish = elementwise("Mish", jax.nn.mish, transcendental=True)
+Mish = elementwise("Mish", jax.nn.mish, transcendental=True, forms=activations.MISH)
 
 Equal = elementwise("Equal", _promoting(jnp.equal))
 Less = elementwise("Less", _promoting(jnp.less))
@@ -133,6 +136,46 @@ class Relu(Elementwise):
         return [Backward(ReluGrad(), reads=("dy0", "x0"), gives=(0,))]
 
 
+class ClipByValue(Elementwise):
+    """x within its bounds. Where they cross, ONNX gives the upper one and a chip the lower."""
+
+    exact = True
+    compute = staticmethod(_clip)
+
+    def _on_lanes(self, operands: Sequence[Any], inputs: Descs, numerics: Numerics) -> Array:
+        x, low, high, *_ = *operands, None, None
+        if numerics.forms.clip_upper_first:
+            return _clip(_clip(x, high=high), low)
+        return _clip(x, low, high)
+
+
+class Sigmoid(ElementwiseWithForms):
+    """1 / (1 + exp(-x))."""
+
+    forms = activations.SIGMOID
+    transcendental = True
+
+    def compute(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x)
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        return self.listed_form(numerics, "sigmoid_after_cube" if self.choice.joins_cube else None)
+
+
+class Log(ElementwiseWithForms):
+    """The natural logarithm."""
+
+    forms, form_follows_shape = functions.LOG, True
+    transcendental = True
+
+    def compute(self, x: Array) -> Array:
+        return jnp.log(x)
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        is_nz = inputs[0] and inputs[0].format is Format.FRACTAL_NZ
+        return self.listed_form(numerics) if is_nz else FORMULA
+
+
 @dataclass(frozen=True)
 class IsInf(Elementwise):
     """True where x is -inf, if `detect_negative`, and where it is +inf, if `detect_positive`."""
@@ -145,12 +188,24 @@ class IsInf(Elementwise):
 
 
 @dataclass(frozen=True)
-class Pow(Elementwise):
+class Pow(ElementwiseWithForms):
     """x^y, in the dtype of x. A constant y may be given as the attribute `exponent` instead."""
 
     exponent: float | None = None
 
+    forms = functions.POW
     transcendental = True
+
+    def _on_lanes(self, operands: Sequence[Any], inputs: Descs, numerics: Numerics) -> Array:
+        formula, steps = self.compute(*operands), self.steps(inputs, numerics)
+        if steps is None:
+            return formula
+
+        def stepped(x: Array, y: Array | None = None) -> Array:
+            exponent = self.exponent if y is None else y.astype(x.dtype)
+            return steps(x, exponent, lambda base: self.compute(base, y))
+
+        return by_steps(formula, stepped, *operands)
 
     def compute(self, x: Array, y: Array | None = None) -> Array:
         if y is None:

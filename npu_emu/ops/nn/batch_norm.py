@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +11,14 @@ from jax import Array, lax
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.tensor import as_tensor
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.lanes import (
     addressable,
     promoted,
     reduced_tensor,
 )
 from npu_emu.ops.core.op import Op, ResultDtype
-from npu_emu.ops.core.operands import Descs
+from npu_emu.ops.core.operands import Descs, descs_of
 from npu_emu.ops.nn.norm_base import (
     Norm,
     channel_axis,
@@ -28,8 +30,10 @@ from npu_emu.ops.nn.norm_base import (
     scale_and_shift,
     spatial_axes,
 )
+from npu_emu.ops.steps.norms import BATCH_NORM
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.target.chips import Chip
+from npu_emu.target.kernel_steps import FORMULA
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import FLOAT32
 
@@ -54,15 +58,31 @@ class BNFold(Op):
         return [scale, jnp.subtract(*promoted(beta, jnp.multiply(*promoted(mean, scale))))]
 
 
-class BNInference(Op):
-    """x * scale + shift, with one scale and shift (C,) for each channel, rounded once."""
+@dataclass(frozen=True)
+class BNInference(WithForms):
+    """x * scale + shift, with one scale and shift (C,) for each channel.
+
+    If the statistics are `constant`, ATC works out two fp16 vectors of its own from them.
+    """
+
+    constant: bool = True
+
+    forms = BATCH_NORM
+    fp32_inputs = (1, 2)
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        return self.listed_form(numerics) if self.constant else FORMULA
 
     def layouts(self, x: TensorDesc, scale: TensorDesc, shift: TensorDesc) -> Descs:
         return addressable(x), scale.plain(), shift.plain()
 
     def kernel(self, *inputs: Tensor, numerics: Numerics) -> Tensor:
         (data, scale, shift), x = self.arrays(inputs, numerics), inputs[0].desc
-        return Tensor.like(x, scale_and_shift(data, per_channel(scale, x), per_channel(shift, x)))
+        y = scale_and_shift(data, per_channel(scale, x), per_channel(shift, x))
+        if steps := self.steps(descs_of(inputs), numerics):
+            stepped = partial(steps, lambda vector: per_channel(vector, x))
+            y = by_steps(y, stepped, *promoted(data, scale, shift))
+        return Tensor.like(x, y)
 
     def cuts(self, x: TensorDesc, *_: TensorDesc) -> list[Cut]:
         axis = channel_axis(x)

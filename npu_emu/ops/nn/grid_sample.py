@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +13,15 @@ from jax import Array, lax
 from npu_emu.errors import require
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.forms import Forms, WithForms
 from npu_emu.ops.core.lanes import promoted
 from npu_emu.ops.core.op import Op
+from npu_emu.ops.core.operands import Descs, Signature
 from npu_emu.ops.nn import interpolation
 from npu_emu.slicing import AxisType, Cut
+from npu_emu.target.kernel_steps import FORMULA
+from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT32
 
 PaddingMode = Literal["zeros", "border", "reflection"]
 
@@ -24,7 +29,7 @@ _FARTHEST = 2.0**30  # Pixel numbers must fit int32.
 
 
 @dataclass(frozen=True)
-class GridSample(Op):
+class GridSample(WithForms):
     """x (N, C, *extents) read at grid (N, *outputs, rank) gives (N, C, *outputs).
 
     A position lists the last axis first. -1 and 1 are the outer edges of x, or the centres of its
@@ -34,6 +39,21 @@ class GridSample(Op):
     interpolation_mode: Literal["nearest", "linear", "cubic"] = "linear"
     padding_mode: PaddingMode = "zeros"
     align_corners: bool = False
+
+    forms = Forms("grid_sample", {}, in_float32=["float32"])
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        return self.listed_form(numerics) if inputs[0] and inputs[0].rank == 4 else FORMULA
+
+    def signature(self, inputs: Descs, numerics: Numerics, **context: Any) -> Signature:
+        """Where the only kernel is float32, no precision mode narrows the grid."""
+        if self.form(inputs, numerics) == FORMULA:
+            return super().signature(inputs, numerics, **context)
+        reads, writes = self.infer(*inputs)
+        return Signature(
+            tuple(desc and desc.with_dtype(FLOAT32) for desc in reads),
+            tuple(desc.with_dtype(FLOAT32) for desc in writes),
+        )
 
     def compute(self, x: Array, grid: Array) -> Array:
         rank = x.ndim - 2

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,11 +11,13 @@ from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import free_cuts
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.lanes import (
     device_axes_of,
     masked,
     reduced_tensor,
 )
+from npu_emu.ops.core.operands import descs_of
 from npu_emu.ops.nn.norm_base import (
     Norm,
     channel_axis,
@@ -24,22 +27,25 @@ from npu_emu.ops.nn.norm_base import (
     scale_and_shift,
     spatial_axes,
 )
+from npu_emu.ops.steps.norms import GROUP_NORM, INSTANCE_NORM
 from npu_emu.slicing import Cut
 from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)
-class InstanceNorm(Norm):
+class InstanceNorm(Norm, WithForms):
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta, over the pixels of each channel."""
 
     epsilon: float = 1e-6
 
+    forms = INSTANCE_NORM
     transcendental = True
 
     def kernel(self, *inputs: Tensor, numerics: Numerics) -> Tensor:
         (data, gamma, beta), x = self.arrays(inputs, numerics), inputs[0].desc
         _, centred, variance = moments(data, x, spatial_axes(x))
-        standard = centred * lax.rsqrt(variance + self.epsilon)
+        steps, raised = self.steps(descs_of(inputs), numerics), variance + self.epsilon
+        standard = centred * by_steps(lax.rsqrt(raised), steps, raised)
         return Tensor.like(
             x, scale_and_shift(standard, per_channel(gamma, x), per_channel(beta, x))
         )
@@ -49,7 +55,7 @@ class InstanceNorm(Norm):
 
 
 @dataclass(frozen=True)
-class GroupNorm(Norm):
+class GroupNorm(Norm, WithForms):
     """InstanceNorm with statistics that the channels in each of `num_groups` share.
 
     gamma and beta have an entry for each channel, or for each group.
@@ -58,6 +64,7 @@ class GroupNorm(Norm):
     num_groups: int
     eps: float = 1e-5
 
+    forms = GROUP_NORM
     transcendental = True
 
     def kernel(self, *inputs: Tensor, numerics: Numerics) -> Tensor:
@@ -78,7 +85,10 @@ class GroupNorm(Norm):
             return spread(jnp.repeat(mean, members, -1).reshape(by_channel.shape), x)
 
         centred = masked(data - group_mean(data), x, 0)
-        standard = centred * lax.rsqrt(group_mean(jnp.square(centred)) + self.eps)
+        variance = group_mean(jnp.square(centred))
+        if steps := self.steps(descs_of(inputs), numerics):
+            variance = by_steps(variance, partial(steps, group_mean), data)
+        standard = centred * lax.rsqrt(variance + self.eps)
         gamma, beta = (
             per_channel(jnp.repeat(w, members) if w.size == self.num_groups else w, x)
             for w in affine

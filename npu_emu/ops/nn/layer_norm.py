@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from npu_emu.errors import require
-from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import broadcast_cuts, normalising_cuts
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.lanes import (
     addressable,
     device_axes_of,
@@ -22,7 +24,7 @@ from npu_emu.ops.core.lanes import (
 )
 from npu_emu.ops.core.online import Statistics, added
 from npu_emu.ops.core.op import Backward, Op, ResultDtype
-from npu_emu.ops.core.operands import Descs
+from npu_emu.ops.core.operands import Descs, descs_of
 from npu_emu.ops.nn.norm_base import (
     Norm,
     dtype_following,
@@ -31,26 +33,45 @@ from npu_emu.ops.nn.norm_base import (
     scale_and_shift,
 )
 from npu_emu.ops.nn.operands import laid_out_as, require_one_shape
+from npu_emu.ops.steps.norms import LAYER_NORM, LayerNormOperands
+from npu_emu.ops.steps.sums import rows_of
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.target.numerics import Numerics
 
+_LONGEST_ROW_IN_NZ, _LONGEST_ROW_ON_CUBE = 4095, 1024
+
 
 @dataclass(frozen=True)
-class LayerNorm(Op):
+class LayerNorm(WithForms):
     """Normalise the last axes to a mean of 0 and a variance of 1, and then scale and shift them.
 
     x, gamma and beta give y = (x - mean) / sqrt(variance + epsilon) * gamma + beta, the mean
     and the variance.
 
-    The statistics cover the axes from `begin_norm_axis` on, which they keep with extent 1, and
-    are not rounded on the way to y. gamma and beta broadcast against x from its last axis.
+    The statistics cover the axes from `begin_norm_axis` on, which they keep with extent 1.
+    gamma and beta broadcast against x from its last axis.
     """
 
     begin_norm_axis: int = -1
     begin_params_axis: int = -1
     epsilon: float = 1e-7
 
+    forms, form_follows_shape = LAYER_NORM, True
     transcendental = True
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        x, gamma = inputs[:2]
+        assert x
+        assert gamma
+        if x.format is not Format.FRACTAL_NZ or self.choice.stays_plain or x.rank < 2:
+            return self.listed_form(numerics)
+        rows, length = x.origin_shape[-2:]
+        if gamma.rank != 1 or len(self.axes(x)) > 1 or rows % 16 or length > _LONGEST_ROW_IN_NZ:
+            return self.listed_form(numerics)
+        if length % 16:
+            return self.listed_form(numerics, "layer_norm_in_ragged_nz")
+        fits_cube = x.rank <= 3 and length <= _LONGEST_ROW_ON_CUBE
+        return self.listed_form(numerics, "layer_norm_in_nz" if fits_cube else None)
 
     def axes(self, x: TensorDesc) -> range:
         return range(normal_axis(self.begin_norm_axis, x.rank), x.rank)
@@ -79,7 +100,12 @@ class LayerNorm(Op):
             )
         axes = self.axes(x)
         standard = centred * lax.rsqrt(variance + self.epsilon)
-        y = scale_and_shift(standard, *(spread(weight, x) for weight in affine))
+        gamma, beta = spread(affine[0], x), spread(affine[1], x) if affine[1:] else None
+        y = scale_and_shift(standard, gamma, beta)
+        if (steps := self.steps(descs_of(inputs), numerics)) and x.size:
+            given = LayerNormOperands(numerics.widen(inputs[0].data), mean, variance, gamma, beta)
+            stepped = partial(steps, rows_of(self, x, axes), self.epsilon)
+            y, mean, variance = by_steps((y, mean, variance), stepped, given)
         statistics = (reduced_tensor(value, x, axes, keep_dims=True) for value in (mean, variance))
         return [Tensor.like(x, y), *statistics]
 

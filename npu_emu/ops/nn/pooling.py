@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.ops.core.broadcasting import spread
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.images import (
     as_image,
     axis_of,
@@ -27,11 +28,14 @@ from npu_emu.ops.core.images import (
 from npu_emu.ops.core.mixins import WithBlockedTwin
 from npu_emu.ops.core.op import Backward
 from npu_emu.ops.core.operands import Descs
+from npu_emu.ops.core.vector_unit import VectorUnit
 from npu_emu.ops.nn.operands import laid_out_as, require_one_shape
 from npu_emu.ops.nn.pooling_base import Pooling, pull_back, widened
+from npu_emu.ops.steps.sums import AVG_POOL, Windows
 from npu_emu.ops.tensor.reduction import root
 from npu_emu.slicing import Cut
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.kernel_steps import FORMULA
 from npu_emu.target.numerics import Numerics, exact
 from npu_emu.target.numerics.dtypes import held_as
 
@@ -142,6 +146,10 @@ class _Averaging(Pooling, WithBlockedTwin):
 
     def window_means(self, x: Tensor, *, blocked: bool) -> Tensor:
         sums = self.window_sums(x, blocked=blocked)
+        return Tensor.like(sums.desc, exact.divide(sums.data, self.counts(x, sums.data.dtype)))
+
+    def counts(self, x: Tensor, dtype: np.dtype) -> np.ndarray:
+        """What each window's sum is divided by. It broadcasts against the result's device data."""
         window, sizes, counts = self.window(), spatial_shape(x.desc), np.ones((), np.int32)
         for at, (axis, outputs) in enumerate(zip(pixel_axes(x.desc), self.output_shape(sizes))):
             low, high = window.pads[at]
@@ -152,12 +160,11 @@ class _Averaging(Pooling, WithBlockedTwin):
             counts = counts * counted.reshape(
                 [outputs if a == axis else 1 for a in range(x.data.ndim)]
             )
-        divisors = np.maximum(counts, 1).astype(sums.data.dtype)
-        return Tensor.like(sums.desc, exact.divide(sums.data, divisors))
+        return np.maximum(counts, 1).astype(dtype)
 
 
 @dataclass(frozen=True)
-class AvgPoolV2(_Averaging):
+class AvgPoolV2(_Averaging, WithForms):
     """Take the mean of each window of x (N, C, H, W), which gives y (N, C, Ho, Wo).
 
     With `exclusive`, pads are not counted. On each axis, for a window of k taps:
@@ -167,12 +174,43 @@ class AvgPoolV2(_Averaging):
     `ceil_mode` rounds up instead.
     """
 
+    forms, form_follows_shape = AVG_POOL, True
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        [x], window = inputs, self.window()
+        if not x or len(window.kernel) > 2:  # A volume has another operator on the device.
+            return FORMULA
+        is_whole = window.kernel == spatial_shape(x) and not any(window.flat_pads)
+        return self.listed_form(numerics, "whole_image_pool" if is_whole else None)
+
     def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
-        return self.window_means(widened(x, numerics), blocked=False)
+        return self._pool(x, numerics, blocked=False)
 
     def blocked_kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
         """Compute the same values as `kernel` on the device data as it lies."""
-        return self.window_means(widened(x, numerics), blocked=True)
+        return self._pool(x, numerics, blocked=True)
+
+    def _pool(self, x: Tensor, numerics: Numerics, *, blocked: bool) -> Tensor:
+        steps, x = self.steps((x.desc,), numerics), widened(x, numerics)
+        sums = self.window_sums(x, blocked=blocked)
+        counts = self.counts(x, sums.data.dtype)
+        y = exact.divide(sums.data, counts)
+        if steps and y.size:
+            windows = Windows(counts, self.exclusive, functools.partial(self._fp16_sums, x.desc))
+            y = by_steps(y, functools.partial(steps, windows), x.data, sums.data)
+        return Tensor.like(sums.desc, y)
+
+    def _fp16_sums(self, x: TensorDesc, unit: VectorUnit, data: Array) -> Array:
+        sizes, axes = spatial_shape(x), pixel_axes(x)
+        outputs = self.output_shape(sizes)
+        window = self.window().fitted(sizes, outputs)
+        seen = window.pad(data, axes)
+        for at, axis in reversed(list(enumerate(axes))):
+            starts = np.arange(outputs[at])[:, None] * window.strides[at]
+            taps = starts + np.arange(window.kernel[at]) * window.dilations[at]
+            seen = jnp.take(seen, taps.astype(np.int32), axis, mode="clip")
+        within = tuple(axis + at + 1 for at, axis in enumerate(axes))
+        return unit.tree_sum(seen, within).squeeze(within)
 
     def backward(self, x: TensorDesc) -> list[Backward]:
         op = AvgPoolV2Grad(

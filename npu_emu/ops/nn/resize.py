@@ -14,13 +14,15 @@ from npu_emu.errors import require, unknown
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.ops.core.cuts import free_cuts
 from npu_emu.ops.core.cuttable import TileOp
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.images import as_image
 from npu_emu.ops.core.lanes import addressable, along_axis, normal_axis, with_extents
-from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.nn import interpolation
+from npu_emu.ops.steps.sampling import BILINEAR_RESIZE
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.cuts import Range
+from npu_emu.target.kernel_steps import FORMULA
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import is_float
 
@@ -65,7 +67,7 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ResizeD(Op):
+class ResizeD(WithForms):
     """x with the extents `sizes` on `axes`, by ONNX's definition. Images are in NC1HWC0.
 
     `scales` stands in for sizes / extents in the coordinates, and `roi` is (*starts, *ends).
@@ -85,6 +87,15 @@ class ResizeD(Op):
     extrapolation_value: float = 0.0
     antialias: bool = False
     parts: tuple[_Part, ...] = ()
+
+    forms = BILINEAR_RESIZE
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        [x] = inputs
+        is_image = x and x.rank == 4 and all(x.blocking.names[a] in "HW" for a in self._axes(x))
+        crops = self.coordinate_transformation_mode == "tf_crop_and_resize"
+        is_bilinear = is_image and self.mode == "linear" and not (self.antialias or crops)
+        return self.listed_form(numerics) if is_bilinear else FORMULA
 
     def validate(self) -> None:
         for name, choices in (
@@ -122,6 +133,9 @@ class ResizeD(Op):
         tables = {axis: self._taps(x.desc, axis) for axis in reversed(self._axes(x.desc))}
         for axis, taps in tables.items():
             y = along_axis(functools.partial(_resample, taps), axis, y)
+        if steps := self.steps((x.desc,), numerics):
+            sides = [(x.desc.blocking.axes[a][0], t.indices, t.weights) for a, t in tables.items()]
+            y = Tensor.like(y.desc, by_steps(y.data, functools.partial(steps, sides), data))
         for axis, taps in tables.items():
             if not taps.inside.all():
                 y = along_axis(functools.partial(self._extrapolate, taps), axis, y)

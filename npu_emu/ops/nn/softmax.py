@@ -1,15 +1,17 @@
 """Softmax, its gradient and its variants, in whatever layout the input comes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.ops.core.cuts import free_cuts, normalising_cuts
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.lanes import (
     addressable,
     along_axis,
@@ -23,12 +25,14 @@ from npu_emu.ops.core.online import Statistics
 from npu_emu.ops.core.op import Backward, Op
 from npu_emu.ops.core.operands import Descs
 from npu_emu.ops.nn.operands import laid_out_as, require_one_shape
+from npu_emu.ops.steps.softmax import LOG_SOFTMAX, SOFTMAX
+from npu_emu.ops.steps.sums import Rows, rows_of
 from npu_emu.slicing import Cut
 from npu_emu.target.numerics import Numerics
 
 
 @dataclass(frozen=True)
-class _Softmax(Op):
+class _Softmax(WithForms):
     """The kernel of softmax and log-softmax, which masks the padding with -inf."""
 
     axes: Sequence[int] = (-1,)
@@ -38,11 +42,20 @@ class _Softmax(Op):
     def normalise(self, x: Array, axes: tuple[int, ...]) -> Array:
         raise NotImplementedError
 
+    def row_steps(self, rows: Rows, numerics: Numerics) -> Callable[[Array], Array] | None:
+        """What a chip does with the shifted logits, if it does not round once."""
+        raise NotImplementedError
+
     def layouts(self, x: TensorDesc) -> Descs:
         return (addressable(x),)
 
     def kernel(self, x: Tensor, *, numerics: Numerics) -> Tensor:
-        return Tensor.like(x.desc, self.normalise(*self.logits(x, numerics)))
+        logits, axes = self.logits(x, numerics)
+        rows = rows_of(self, x.desc, normal_axes(self.axes, x.desc.rank))
+        y = self.normalise(logits, axes)
+        if steps := self.row_steps(rows, numerics):
+            y = by_steps(y, steps, logits - logits.max(axes, keepdims=True, initial=-np.inf))
+        return Tensor.like(x.desc, y)
 
     def logits(self, x: Tensor, numerics: Numerics) -> tuple[Array, tuple[int, ...]]:
         """The device data, and the device axes to normalise."""
@@ -55,15 +68,31 @@ class _Softmax(Op):
 
 @dataclass(frozen=True)
 class SoftmaxV2(_Softmax):
-    """Take the softmax of x over all of `axes` together, and round it once.
+    """Take the softmax of x over all of `axes` together.
 
         y = exp(x - max(x)) / sum(exp(x - max(x)))
 
     y has the shape of x.
     """
 
+    forms, form_follows_shape = SOFTMAX, True
+
     def normalise(self, x: Array, axes: tuple[int, ...]) -> Array:
         return jax.nn.softmax(x, axes)
+
+    def fp16_form(self, inputs: Descs, numerics: Numerics) -> str:
+        [x] = inputs
+        if not x or x.format is not Format.FRACTAL_NZ:
+            return self.listed_form(numerics)
+        if all(x.origin_shape[axis] % 16 == 0 for axis in normal_axes(self.axes, x.rank)):
+            return self.listed_form(numerics, "softmax_in_nz")
+        if x.origin_shape in numerics.forms.softmax_estimated_shapes:
+            return self.choosing(mode="high_performance").listed_form(numerics, "softmax_in_nz")
+        return self.listed_form(numerics)
+
+    def row_steps(self, rows: Rows, numerics: Numerics) -> Callable[[Array], Array] | None:
+        steps = self.steps((rows.desc,), numerics)
+        return steps and partial(steps, rows.sum)
 
     def backward(self, x: TensorDesc) -> list[Backward]:
         return [Backward(SoftmaxGrad(self.axes), ("y0", "dy0"), (0,))]
@@ -84,7 +113,11 @@ class SoftmaxV2(_Softmax):
         return largest, first + second
 
     def finish(self, total: Statistics, x: Tensor, *, numerics: Numerics) -> Tensor:
-        return Tensor.like(x.desc, jnp.exp(self.logits(x, numerics)[0] - total[0]) / total[1])
+        shifted, steps = self.logits(x, numerics)[0] - total[0], self.steps((x.desc,), numerics)
+        stepped = steps and (lambda shifted, sums: steps(lambda _: sums, shifted))
+        return Tensor.like(
+            x.desc, by_steps(jnp.exp(shifted) / total[1], stepped, shifted, total[1])
+        )
 
 
 @dataclass(frozen=True)
@@ -112,6 +145,12 @@ class SoftmaxGrad(Op):
 
 class LogSoftmaxV2(_Softmax):
     """The logarithm of SoftmaxV2, without its underflow."""
+
+    forms = LOG_SOFTMAX
+
+    def row_steps(self, rows: Rows, numerics: Numerics) -> Callable[[Array], Array] | None:
+        steps = self.steps((rows.desc,), numerics)
+        return steps and partial(steps, rows)
 
     def normalise(self, x: Array, axes: tuple[int, ...]) -> Array:
         shifted = x - lax.stop_gradient(x.max(axes, keepdims=True, initial=-np.inf))

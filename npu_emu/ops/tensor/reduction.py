@@ -1,8 +1,9 @@
 """Reductions, in whatever layout their input comes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import chex
@@ -14,6 +15,7 @@ from jax.typing import ArrayLike
 
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.ops.core.forms import WithForms, by_steps
 from npu_emu.ops.core.lanes import (
     addressable,
     along_axis,
@@ -27,6 +29,8 @@ from npu_emu.ops.core.lanes import (
 )
 from npu_emu.ops.core.op import Op
 from npu_emu.ops.core.operands import Descs
+from npu_emu.ops.steps import sums
+from npu_emu.ops.steps.sums import rows_of
 from npu_emu.ops.tensor import integers
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.target.numerics import Numerics, exact
@@ -54,6 +58,10 @@ class _Reduction(Op):
         """Reduce device `axes`, which hold `count` elements, and keep them with extent 1."""
         raise NotImplementedError
 
+    def row_steps(self, x: TensorDesc, numerics: Numerics) -> Callable[[Array], Array] | None:
+        """What a chip does in place of `reduce`, if it does not round once."""
+        return None
+
     def layouts(self, x: TensorDesc) -> Descs:
         return (addressable(x),)
 
@@ -62,6 +70,8 @@ class _Reduction(Op):
         count = math.prod(x.desc.origin_shape[axis] for axis in axes)
         data = masked(data, x.desc, self.neutral(data.dtype))
         result = self.reduce(data, device_axes_of(x.desc, axes), count)
+        if count and axes:
+            result = by_steps(result, self.row_steps(x.desc, numerics), data)
         chex.assert_rank(result, data.ndim)
         return reduced_tensor(result.astype(data.dtype), x.desc, axes, self.keep_dims)
 
@@ -78,12 +88,19 @@ class _Reduction(Op):
         return cuts
 
 
-class ReduceSum(_Reduction):
+class _SteppedReduction(_Reduction, WithForms):
+    def row_steps(self, x: TensorDesc, numerics: Numerics) -> Callable[[Array], Array] | None:
+        steps = self.steps((x,), numerics)
+        return steps and partial(steps, rows_of(self, x, normal_axes(self.axes, x.rank)))
+
+
+class ReduceSum(_SteppedReduction):
     """Sum x over `axes`.
 
     With `keep_dims` those axes stay with extent 1, and y has the layout of x; otherwise y is ND.
     """
 
+    forms = sums.REDUCE_SUM
     linear = True
     partial_results = AxisType.REDUCESUM
 
@@ -91,12 +108,13 @@ class ReduceSum(_Reduction):
         return x.sum(axes, keepdims=True)
 
 
-class ReduceMean(_Reduction):
+class ReduceMean(_SteppedReduction):
     """Divide the sum of x over `axes` by its number of terms. Integers are truncated.
 
     With `keep_dims` those axes stay with extent 1, and y has the layout of x; otherwise y is ND.
     """
 
+    forms, form_follows_shape = sums.REDUCE_MEAN, True
     linear = True
     partial_results = AxisType.REDUCEMEAN
 
@@ -150,18 +168,20 @@ class ReduceProd(_Reduction):
         return x.prod(axes, keepdims=True)
 
 
-class ReduceL1(_Reduction):
+class ReduceL1(_SteppedReduction):
     """y = the sum of |x| over `axes`."""
 
+    forms = sums.LP_NORM
     partial_results = AxisType.REDUCESUM
 
     def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
         return jnp.abs(x).sum(axes, keepdims=True)
 
 
-class SquareSumV1(_Reduction):
+class SquareSumV1(_SteppedReduction):
     """y = the sum of x^2 over `axes`."""
 
+    forms = sums.SQUARE_SUM
     partial_results = AxisType.REDUCESUM
 
     def reduce(self, x: Array, axes: tuple[int, ...], count: int) -> Array:
@@ -194,12 +214,17 @@ class ReduceLogSumExp(_Reduction):
 
 
 @dataclass(frozen=True)
-class LpNormV2(_Reduction):
+class LpNormV2(_SteppedReduction):
     """y = (the sum of |x|^p over `axes`)^(1/p)."""
 
     p: int = 2
 
+    forms = sums.LP_NORM
     transcendental = True
+
+    def row_steps(self, x: TensorDesc, numerics: Numerics) -> Callable[[Array], Array] | None:
+        steps: Callable[..., Array] | None = super().row_steps(x, numerics)
+        return None if steps is None else lambda data: steps(data, self.p)
 
     def validate(self) -> None:
         require(self.p > 0, f"p must be positive, not {self.p}")

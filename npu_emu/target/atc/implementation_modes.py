@@ -1,7 +1,6 @@
 """ATC's implementation modes, which choose between an operator's accurate and fast kernels.
 
-Only Gelu's two formulas are known. Its default is the accurate one, even under the flag's default
-of high_performance, as read from CANN 8.1.
+The defaults and the flags' tables are as read from CANN 8.1.
 """
 
 import configparser
@@ -9,10 +8,12 @@ from collections.abc import Collection, Sequence
 
 from npu_emu._base.storage import PathLike, read_text
 from npu_emu.errors import NpuEmuError, blame, require_known
+from npu_emu.target.chips import Chip
+from npu_emu.target.kernel_steps import ByMode
 
+MODELLED_MODES = "high_precision", "high_performance"
 MODES = (
-    "high_precision",
-    "high_performance",
+    *MODELLED_MODES,
     "super_performance",
     "keep_fp16",
     "support_out_of_bound_index",
@@ -21,13 +22,43 @@ MODES = (
 )
 _SECTIONS = {"ByOpType": "OpType::", "ByNodeName": ""}
 
+# The operators whose mode can matter, each with the field of `KernelForms` that it chooses from.
+_BY_MODE = {
+    "AvgPoolV2": "whole_image_pool",
+    "Gelu": "gelu",
+    "LayerNorm": "layer_norm",
+    "Mish": "mish",
+    "ReduceMean": "reduce_mean",
+    "Sigmoid": "sigmoid",
+    "SoftmaxV2": "softmax_in_nz",
+    "Sqrt": "sqrt",
+    "SquareSumV1": "square_sum",
+}
+_PRECISE_BY_DEFAULT = "Gelu", "Sigmoid"
+
+
+def default_mode(op_type: str) -> str:
+    """The flag's default is called high_performance, but is a table with exceptions."""
+    return "high_precision" if op_type in _PRECISE_BY_DEFAULT else "high_performance"
+
+
+def high_precision_is_sounder(op_type: str, chip: Chip) -> bool:
+    """Whether high_precision gives a device operator a sounder kernel there than its default."""
+    if op_type not in _BY_MODE:
+        return False
+    forms: ByMode[str] = getattr(chip.architecture.forms, _BY_MODE[op_type])
+    return forms.high_precision != getattr(forms, default_mode(op_type))
+
 
 def modes_of_flags(mode: str, op_types: Sequence[str]) -> dict[str, str]:
-    """What --op_select_implmode and --optypelist_for_implmode set, by "OpType::<type>"."""
-    choices = [name + suffix for name in MODES[:2] for suffix in ("", "_for_all")]
+    """What --op_select_implmode and --optypelist_for_implmode set, by "OpType::<type>".
+
+    Without types, high_precision is for all of them, and high_performance is the default.
+    """
+    choices = [name + suffix for name in MODELLED_MODES for suffix in ("", "_for_all")]
     require_known("--op_select_implmode", [mode], choices)
-    if mode.endswith("_for_all"):
-        op_types = ["Gelu"]
+    if mode.endswith("_for_all") or (mode == "high_precision" and not op_types):
+        op_types = [name for name in _BY_MODE if not mode.startswith(default_mode(name))]
     return {f"OpType::{name}": mode.removesuffix("_for_all") for name in op_types}
 
 

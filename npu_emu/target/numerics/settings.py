@@ -1,8 +1,10 @@
 """A chip and a precision mode, as the static argument that kernels and lowering consult."""
 
+import copy
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 from jax import Array
@@ -10,12 +12,14 @@ from jax import Array
 from npu_emu._base.arguments import as_flag
 from npu_emu._base.frozen import set_fields
 from npu_emu.errors import NoKernel, atc_requires, blame, require
-from npu_emu.target.architectures import FORMULAS, KernelForms
+from npu_emu.target.architectures import FORMULAS, Architecture, KernelForms
 from npu_emu.target.chips import DEFAULT_SOC, Chip, find_chip
+from npu_emu.target.kernel_steps import NO_STEPS
 from npu_emu.target.numerics import rounding
 from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, is_float
 from npu_emu.target.numerics.mixlist import MixList
 from npu_emu.target.numerics.modes import Precision, find_precision
+from npu_emu.target.readings import Reading
 
 _MIXED = {
     Precision.ALLOW_MIX_PRECISION_FP16: FLOAT16,
@@ -42,6 +46,8 @@ class Numerics:
     hf32_conv: bool
     hf32_matmul: bool
     mixlist: MixList
+    _takes_steps: bool
+    _reading: Reading | None
 
     def __init__(
         self,
@@ -79,6 +85,8 @@ class Numerics:
             hf32_conv=on_chip and has_hf32 and hf32_conv,
             hf32_matmul=on_chip and has_hf32 and hf32_matmul,
             mixlist=mixlist,
+            _takes_steps=on_chip,
+            _reading=None,
         )
 
     def __repr__(self) -> str:
@@ -97,7 +105,28 @@ class Numerics:
     @property
     def forms(self) -> KernelForms:
         """What a kernel asks when its steps vary by chip."""
-        return FORMULAS if self.is_reference else self.chip.architecture.forms
+        if self.is_reference:
+            return FORMULAS
+        return _forms(self.chip.architecture, self._takes_steps, self._reading)
+
+    def by_formula(self) -> Self:
+        """Give the same dtypes and overflow, with each operator's formula for Huawei's steps."""
+        return self._with(_takes_steps=False)
+
+    def under(self, reading: Reading | None) -> Self:
+        """Give the same chip and mode under the other reading of one open fact, or of none."""
+        own = self.chip.architecture.forms
+        matters = reading and self._takes_steps and reading.applied_to(own) != own
+        return self._with(_reading=reading if matters else None)
+
+    def for_op_type(self, op_type: str) -> Self:
+        """Drop a reading that cannot touch this operator, which then needs no new compilation."""
+        return self.under(None) if self._reading and op_type not in self._reading.op_types else self
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        set_fields(changed, **changes)
+        return self if changed == self else changed
 
     def require_dtypes(self, op_type: str, dtypes: Iterable[np.dtype]) -> None:
         """Refuse a float that the chip has no unit for, and that no precision mode replaces."""
@@ -180,6 +209,12 @@ class Numerics:
             drops = colour == "white" or (colour == "gray" and previous == narrow)
             return narrow if drops else origin
         return FLOAT16 if cube and self.precision is not Precision.ALLOW_FP32_TO_BF16 else origin
+
+
+@cache
+def _forms(architecture: Architecture, takes_steps: bool, reading: Reading | None) -> KernelForms:
+    forms = reading.applied_to(architecture.forms) if reading else architecture.forms
+    return forms if takes_steps else replace(forms, **vars(NO_STEPS))
 
 
 REFERENCE = Numerics(precision="reference")

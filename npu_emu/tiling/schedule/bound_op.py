@@ -9,6 +9,7 @@ from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.layout.padding import fill_padding
 from npu_emu.ops import Op
 from npu_emu.ops.core.cuttable import TileOp
+from npu_emu.ops.core.forms import as_part_of
 from npu_emu.ops.core.mixins import with_kernel_of
 from npu_emu.ops.core.online import OnlineReduction, Statistics
 from npu_emu.ops.core.operands import (
@@ -84,4 +85,4 @@ class BoundOp:
 
     def tile(self, cut: Cut, span: Range) -> TileOp:
         op, ranges = self.op.tile(cut, span, self.inputs)
-        return TileOp(with_kernel_of(self.op, op), ranges)
+        return TileOp(as_part_of(self.op, self.inputs, with_kernel_of(self.op, op)), ranges)

@@ -9,6 +9,7 @@ from npu_emu.errors import NpuEmuError, blame
 from npu_emu.layout import TensorDesc
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.ops import Cast, Elementwise
+from npu_emu.ops.core.forms import as_part_of
 from npu_emu.slicing import AxisType, Cut
 from npu_emu.slicing.axes import length
 from npu_emu.target.chips import UB_BLOCK_BYTES
@@ -75,6 +76,5 @@ def flattened(bound: BoundOp) -> BoundOp:
     def vector(desc: TensorDesc) -> TensorDesc:
         return TensorDesc([math.prod(desc.shape) if desc.same_layout(output) else 1], desc.dtype)
 
-    return BoundOp(
-        bound.op, tuple(desc and vector(desc) for desc in bound.inputs), (vector(output),)
-    )
+    op = as_part_of(bound.op, bound.inputs, bound.op)
+    return BoundOp(op, tuple(desc and vector(desc) for desc in bound.inputs), (vector(output),))

@@ -1,17 +1,15 @@
 """Elementwise formulas that become one operator: Gelu, Mish, Square and Muls."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
-from npu_emu.compiler.graph import Graph, Node
-from npu_emu.compiler.graph.rewrite import Pattern, replace_nodes
+from npu_emu.compiler.graph import Node
+from npu_emu.compiler.graph.rewrite import Pattern
 from npu_emu.compiler.passes.fusion.rules import Fuser, FusionRule, expect
-from npu_emu.compiler.passes.target import OP_TYPE_PREFIX, Target
 from npu_emu.ops import Add, Mul, RealDiv
 from npu_emu.ops.elementwise.activations import Gelu
 from npu_emu.ops.elementwise.arithmetic import Erf, Mish, Pow, Reciprocal, Softplus, Tanh
-from npu_emu.ops.elementwise.fused import Muls, PolynomialGelu, Square
+from npu_emu.ops.elementwise.fused import Muls, Square
 from npu_emu.target.numerics.dtypes import FLOAT32, is_float
 
 _CONSTANT_TOLERANCE = 1e-5
@@ -21,21 +19,6 @@ _LEAST_DIVISOR = 1e-6
 def exponent_of(power: Node, fuser: Fuser) -> float | None:
     assert isinstance(power.op, Pow)
     return fuser.scalar(power.reads[1]) if power.op.exponent is None else power.op.exponent
-
-
-def choose_gelu_kernels(graph: Graph, target: Target) -> Graph:
-    """The fast formula for each Gelu whose implementation mode, by name or by type, asks for it."""
-    modes = dict(target.implementation_modes)
-
-    def is_fast(node: Node) -> bool:
-        keys = node.name, *node.origins, f"{OP_TYPE_PREFIX}Gelu"
-        return next((modes[key] for key in keys if key in modes), None) == "high_performance"
-
-    on_chip = (node for node in graph.nodes if not target.numerics_of(node).is_reference)
-    gelus = (node for node in on_chip if isinstance(node.op, Gelu))
-    return replace_nodes(
-        graph, {n.name: [replace(n, op=PolynomialGelu())] for n in gelus if is_fast(n)}
-    )
 
 
 def _expect_constants(fuser: Fuser, **wanted: float) -> None:

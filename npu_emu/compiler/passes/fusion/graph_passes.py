@@ -28,7 +28,7 @@ RULES = [
 
 def fuse(graph: Graph, target: Target, names: Names) -> Graph:
     """Apply the rules that `target` has switched on, in subgraphs too, until none matches."""
-    if not (target.fusions or target.implementation_modes):
+    if not target.fusions:
         return graph
     return _fused(graph, target, names, graph.arrays)
 
@@ -41,8 +41,7 @@ def _fused(graph: Graph, target: Target, names: Names, arrays: Mapping[str, np.n
     ]
     inner = [note for node in steps for body in node.subgraphs for note in body.fusions]
     graph = replace(graph, steps=tuple(steps), fusions=tuple(inner))
-    if target.fusions:
-        graph = products.split_gemms(graph, names, products.BIAS_PASS in target.fusions)
+    graph = products.split_gemms(graph, names, products.BIAS_PASS in target.fusions)
     if "CastRemovePass" in target.fusions:
         graph = casts.remove_round_trips(graph)
     graph = fuse_requants(graph, target, names)
@@ -61,8 +60,7 @@ def _fused(graph: Graph, target: Target, names: Names, arrays: Mapping[str, np.n
         if not any({*miss.nodes} <= {*made.get(origin, ())} for origin in miss.nodes)
     }
     needed, _ = UseIndex(graph).ancestry((*graph.outputs, *graph.carried))
-    graph = replace(graph, steps=tuple(needed), fusions=(*graph.fusions, *reversed(unmet.values())))
-    return activations.choose_gelu_kernels(graph, target)
+    return replace(graph, steps=tuple(needed), fusions=(*graph.fusions, *reversed(unmet.values())))
 
 
 def _applied(

@@ -51,7 +51,8 @@ def batch_normalization(
     if training_mode or (node.opset < 14 and any(y.name for y in node.context.node.outputs[1:])):
         y, *statistics = node.emit(BatchNorm(epsilon, momentum), rows, *weights)
     else:
-        y, statistics = node.emit(BNInference(), rows, *node.emit(BNFold(epsilon), *weights)), []
+        op = BNInference(constant=all(weight.is_weight for weight in weights))
+        y, statistics = node.emit(op, rows, *node.emit(BNFold(epsilon), *weights)), []
     shaped = (reshaped(node, converted(node, s, mean.dtype), mean.shape) for s in statistics)
     return reshaped(node, y, x.shape), *shaped
 
@@ -71,7 +72,9 @@ def layer_normalization(
     if node.output_count > 1:
         op = NormStatistics(range(normal_axis(axis, x.rank), x.rank), epsilon)
         statistics = node.emit(op, converted(node, x, onnx_dtype(stash_type)))
-    y, _, _ = node.emit(LayerNorm(axis, axis, epsilon), _stashed(node, x, stash_type), scale, bias)
+    # ATC's parser broadcasts gamma to the shape of x, which rules FRACTAL_NZ out.
+    norm = LayerNorm(axis, axis, epsilon).choosing(stays_plain=True)
+    y, _, _ = node.emit(norm, _stashed(node, x, stash_type), scale, bias)
     return converted(node, y, x.dtype), *statistics
 
 

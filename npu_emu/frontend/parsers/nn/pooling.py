@@ -59,7 +59,7 @@ def average_pool(
     return AvgPoolV2(
         per_axis(kernel_shape),
         ceil_mode=ceil_mode,
-        exclusive=not count_include_pad,
+        exclusive=not count_include_pad and auto_pad != "VALID",  # That has no pads to leave out.
         **device_attributes(window),
     )
 
