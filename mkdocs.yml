@@ -43,6 +43,7 @@ nav:
       - glossary.md
       - layouts.md
       - precision.md
+      - steps.md
       - fidelity.md
       - notebooks.md
   - Port a model: [porting.md, conversion.md, running.md, accuracy.md, fusion.md, aipp.md, int8.md, dumps.md]

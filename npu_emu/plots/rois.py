@@ -69,7 +69,8 @@ def plot_rois(
         drawings = [_blocks(op, rows[number], height, width, numerics) for number in chosen]
     else:
         assert isinstance(op, RoiAlignRotatedV2 | ROIAlign)
-        grid = op.grid(numerics.widen(jnp.asarray(table)), images, height, width)
+        placed = numerics.widen(jnp.asarray(table)), images, height, width
+        grid = op.grid(*placed, numerics) if isinstance(op, ROIAlign) else op.grid(*placed)
         drawings = [_samples(grid, number) for number in chosen]
     figure, axes = subplots(size=(8, 1.2 + 5.5 * min(max(height / width, 0.5), 1.1)))
     strength = np.abs(pixels[image], dtype=np.float64).mean(-1)

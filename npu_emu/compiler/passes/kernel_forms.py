@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from operator import is_
 
 from npu_emu.compiler.graph import Graph, Node
 from npu_emu.compiler.graph.analysis import UseIndex, nested
@@ -41,7 +42,8 @@ def choose_kernel_forms(graph: Graph, target: Target) -> Graph:
             op = op.choosing(joins_cube=True)
         return node if op is node.op else replace(node, op=op)
 
-    return replace(graph, steps=tuple(map(chosen, graph.steps)))
+    steps = tuple(map(chosen, graph.steps))
+    return graph if all(map(is_, steps, graph.steps)) else replace(graph, steps=steps)
 
 
 def open_readings(lowered: Graph, target: Target) -> dict[Reading, list[Node]]:

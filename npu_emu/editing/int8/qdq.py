@@ -10,9 +10,7 @@ from npu_emu.checks.data.records import Record
 from npu_emu.editing.drafting.draft import Draft, discard
 from npu_emu.editing.drafting.evaluation import by_emulator
 from npu_emu.editing.drafting.housekeeping import remove_leftovers
-from npu_emu.frontend.onnx_io.inference import as_proto
 from npu_emu.editing.drafting.site import Site
-from npu_emu.frontend.onnx_io.values import attribute
 from npu_emu.editing.int8.layers import (
     WEIGHTED,
     Layer,
@@ -26,6 +24,8 @@ from npu_emu.editing.int8.layers import (
     write_layer,
 )
 from npu_emu.errors import blame, require
+from npu_emu.frontend.onnx_io.inference import as_proto
+from npu_emu.frontend.onnx_io.values import attribute
 from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 QDQ = ("QuantizeLinear", "DequantizeLinear")

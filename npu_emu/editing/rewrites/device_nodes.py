@@ -4,8 +4,8 @@ import numpy as np
 
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.frontend.onnx_io.values import extent, rank
 from npu_emu.editing.opsets.choice import has_parser
+from npu_emu.frontend.onnx_io.values import extent, rank
 
 
 def _deformable_conv(site: Site) -> Results | None:

@@ -5,14 +5,14 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from npu_emu.frontend.onnx_io.inference import as_proto, schema_of, type_proto
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
-from npu_emu.frontend.onnx_io.values import settled
 from npu_emu.editing.opsets.choice import has_body, has_parser
 from npu_emu.errors import NpuEmuError
 from npu_emu.frontend.functions import as_model
+from npu_emu.frontend.onnx_io.inference import as_proto, schema_of, type_proto
 from npu_emu.frontend.onnx_io.normalise import normalise
+from npu_emu.frontend.onnx_io.values import settled
 
 
 def _function_body(site: Site) -> Results | None:

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Operand, Results, Site
-from npu_emu.frontend.onnx_io.values import contents, extent, int64s, integers, settled
 from npu_emu.editing.rewrites.control_flow import MOST_TRIPS, pick, stack
+from npu_emu.frontend.onnx_io.values import contents, extent, int64s, integers, settled
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -18,7 +18,7 @@ from npu_emu.ops.detection.grids import SampleGrid, check_grid
 from npu_emu.ops.detection.operands import as_features, map_shape
 from npu_emu.ops.detection.upright import _UprightPooling, scaled_extent, split_rois
 from npu_emu.target.kernel_steps import FORMULA
-from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics import REFERENCE, Numerics
 from npu_emu.target.numerics.dtypes import FLOAT16
 
 
@@ -58,8 +58,9 @@ class ROIAlign(_UprightPooling, WithForms):
         return self.listed_form(numerics) if self.roi_end_mode == 1 else FORMULA
 
     def grid(
-        self, rois: Array, images: int, height: int, width: int, least_side: bool = True
+        self, rois: Array, images: int, height: int, width: int, numerics: Numerics = REFERENCE
     ) -> SampleGrid:
+        least_side = self.form((TensorDesc(rois.shape, rois.dtype),), numerics) == FORMULA
         image, usable, low, high = split_rois(rois, images)
         aligned, high = self.roi_end_mode >= 2, high + 1 if self.roi_end_mode == 1 else high
         start, size = scaled_extent(
@@ -69,8 +70,7 @@ class ROIAlign(_UprightPooling, WithForms):
         return _device_grid(plane, usable, start, size, self.pooled, self.sample_num)
 
     def taps(self, features: Tensor, rois: Tensor, *, numerics: Numerics) -> SampleGrid:
-        least_side = self.form((features.desc, rois.desc), numerics) == FORMULA
-        return self.grid(numerics.widen(rois.data), *map_shape(features.desc), least_side)
+        return self.grid(numerics.widen(rois.data), *map_shape(features.desc), numerics)
 
 
 @dataclass(frozen=True)

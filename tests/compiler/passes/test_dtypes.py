@@ -68,8 +68,7 @@ def test_a_gray_product_follows_its_input():
         ),
         ({"mixlist": {"gray-list": {"to-remove": ["Mul"]}}}, "may leave only"),
         ({"implementation_modes": {"sqare": "high_precision"}}, "unknown node"),
-        ({"implementation_modes": {"square": "high_performance"}}, "is modelled"),
-        ({"implementation_modes": {"OpType::Mul": "high_performance"}}, "is modelled"),
+        ({"implementation_modes": {"square": "super_performance"}}, "is modelled"),
         ({"implementation_modes": {"OpType::Gelu": "keep_fp16"}}, "is modelled"),
     ],
 )

@@ -39,11 +39,11 @@ def test_a_name_beats_a_type_which_beats_the_default(modes, expected):
 
 
 def test_any_node_of_a_fusion_sets_its_mode_but_two_may_not_disagree():
-    model = npu.load(IN_PARTS, fusion=True, implementation_modes={"tanh": PRECISE})
+    model = npu.load(IN_PARTS, implementation_modes={"tanh": PRECISE})
     assert forms(model) == ["division"]
     modes = {"tanh": PRECISE, "soft": FAST}
     with pytest.raises(NpuEmuError, match="become one Mish"):
-        npu.load(IN_PARTS, fusion=True, implementation_modes=modes)(X)
+        npu.load(IN_PARTS, implementation_modes=modes)(X)
 
 
 def test_a_mode_reaches_into_a_branch():
@@ -79,7 +79,7 @@ GATE = network(("MatMul", "x w", "p"), ("Sigmoid", "p", "y"))
     ],
 )
 def test_only_readings_that_change_a_node_are_open(source, chip, options, expected):
-    model = npu.load(source, SOCS[chip], fusion=True, **options)
+    model = npu.load(source, SOCS[chip], **options)
     found = open_readings(model.compiler.lower(X), model.compiler.options.target)
     assert {r.name: [n.onnx_name for n in nodes] for r, nodes in found.items()} == expected
     for reading in found:
@@ -89,6 +89,6 @@ def test_only_readings_that_change_a_node_are_open(source, chip, options, expect
 def test_a_cast_of_indices_opens_the_pass_that_keeps_its_neighbours():
     x = np.float32([1024.5])
     nodes = [helper.make_node("Add", "xx", "s"), helper.make_node("Cast", "s", "y", to=6)]
-    model = npu.load(make_model(nodes, {"x": x}), fusion=True)
+    model = npu.load(make_model(nodes, {"x": x}))
     [reading] = open_readings(model.compiler.lower(x), model.compiler.options.target)
     assert (model(x)["y"], under(reading, model)(x)["y"]) == (2049, 2048)

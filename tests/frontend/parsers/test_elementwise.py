@@ -21,7 +21,7 @@ FLOATS = [
     case("Clip", 7, X, min=-0.5, max=0.7, blocked=True),
     case("Clip", 10, X, max=0.1),
     case("Clip", 11, X, None, scalar(0.2), blocked=True),
-    case("Clip", 13, X, scalar(0.5), scalar(-0.5)),
+    case("Clip", 13, X, scalar(-0.5), scalar(0.5)),
     case("PRelu", 9, X, BY_CHANNEL, blocked=True),
     case("LeakyRelu", 7, X, alpha=0.3, blocked=True),
     case("Selu", 7, X, blocked=True),
@@ -40,6 +40,7 @@ FLOATS = [
 OTHERS = [
     case("Mod", 10, WHOLE, DIVISORS),
     case("Mod", 13, WHOLE, DIVISORS, fmod=1),
+    case("Clip", 13, X, scalar(0.5), scalar(-0.5)),  # A chip gives the other bound.
     case("Clip", 12, WHOLE, scalar(-2, np.int32), scalar(3, np.int32)),
     case("Relu", 14, WHOLE),
     case("Shrink", 9, WHOLE, bias=1.5, lambd=2.0),

@@ -118,7 +118,7 @@ def test_tiles_take_the_steps_of_the_whole(chip, op, inputs, cutting):
 @pytest.mark.parametrize(
     ("chip", "op", "inputs"),
     [
-        ("910B", ops.SoftmaxV2(), [nz(halves(64, 48, scale=3))]),
+        ("910B", ops.SoftmaxV2(), [nz(halves(512, 96, scale=2))]),
         ("310", ops.ReduceSum([1]), [halves(8, 4000, shift=1)]),
         ("310", ops.LayerNorm(), [halves(8, 48), ONES, ZEROS]),
     ],
@@ -154,8 +154,9 @@ def test_a_users_kernel_is_judged_by_the_formula(mish, passes, tmp_path):
     model = load(one_node("Mish", 18, X)[0], "910B")
     assert npu.check_tiling(model, X, 2, kernel=kernel).ok == passes
     assert npu.check_tiling(Mish(), [X], 2, actual=mish(X), numerics=Numerics()).ok == passes
-    npu.write_golden(Mish(), [X], tmp_path, numerics=Numerics(), gradients=False)
-    assert npu.verify_golden(tmp_path, {"y": mish(X)}).ok == passes
+    npu.write_golden(Mish(), [X], tmp_path / "golden", numerics=Numerics(), gradients=False)
+    mish(X).tofile(tmp_path / "output_y.bin")
+    assert npu.verify_golden(tmp_path / "golden", tmp_path).ok == passes
 
 
 def test_the_golden_data_of_a_model_follows_the_formula(tmp_path):

@@ -246,10 +246,10 @@ def test_a_310_divides_by_a_refined_reciprocal():
 
 @pytest.mark.parametrize("constant", [False, True])
 def test_a_310_raises_by_an_fp16_logarithm(constant):
-    h, y = Half("310"), np.float16([2])
+    h, y = Half("310"), np.float16([4])
     found = on_chip("310", "Pow", EVERY_HALF, Stored(y) if constant else y)
-    expected = np.where(X == 0, 0, h(np.exp(h(2 * h(np.log(abs(X)))))))
-    assert_takes_steps(found, expected, h(X * X))
+    expected = np.where(X == 0, 0, h(np.exp(h(4 * h(np.log(abs(X)))))))
+    assert_takes_steps(found, expected, h(X**4))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

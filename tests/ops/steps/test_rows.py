@@ -250,7 +250,7 @@ def test_which_layer_norms_in_nz_keep_float32(chip, mode, is_whole, shape, overf
     weights |= {"two": np.float32(2), "epsilon": np.float32(1e-5)}
     whole = helper.make_node("LayerNormalization", ["p", "gamma", "beta"], ["node"], "node")
     network = after_product([whole] if is_whole else in_parts(), x, weights)
-    model, h = load(network, chip, mode, fusion=True), Half(chip)
+    model, h = load(network, chip, mode), Half(chip)
     narrowed = h((x - h(wide(x).mean(**LAST))) / h(wide(x).var(**LAST)) ** 0.5)
     sound = h((x - wide(x).mean(**LAST)) / wide(x).std(**LAST))
     np.testing.assert_allclose(model(x)["node"], narrowed if overflows else sound, 1e-3, 1e-6)

@@ -12,6 +12,7 @@ from npu_emu.compiler.passes.fusion.graph_passes import RULES
 from npu_emu.target.atc.fusions import ALL_PASSES, PASSES, UNSWITCHABLE
 from tests.support.faults import step
 from tests.support.oracle import assert_close, make_model, normal, run_onnxruntime
+from tests.support.steps import estimate
 
 f32 = np.float32
 IMAGE, ROWS = normal(1, 3, 4, 4), normal(4, 16)
@@ -136,6 +137,7 @@ def layer_norm(square=None, affine=True, epsilon="eps", axes=(-1,)):
 
 
 AFFINE = {"gamma": normal(16, seed=1), "delta": normal(16, seed=2)}
+WIDE_ROWS = 150 * ROWS  # fp16 holds their variances, but not all their squares.
 TWO_SUBS = [step("Sub", "x @mean", "again"), step("Mul", "@again @again", "square")]
 
 
@@ -147,12 +149,14 @@ TWO_SUBS = [step("Sub", "x @mean", "again"), step("Mul", "@again @again", "squar
         (layer_norm(TWO_SUBS), "LayerNormONNXMULFusionPass"),
     ],
 )
-def test_a_layer_norm_in_parts_no_longer_overflows(nodes, name):
-    x = 400 * ROWS
+def test_the_squares_of_a_layer_norm_in_parts_no_longer_overflow(nodes, name):
+    x = WIDE_ROWS
     model, lowered = fused(nodes, x, **AFFINE)
     assert lowered == [("LayerNorm", *(node.name for node in nodes))]
     assert [note.name for note in model.lower(x).fusions] == [name]
-    expected = (h(x) - h(x).mean(1, keepdims=True)) / np.sqrt(h(x).var(1, keepdims=True) + 1e-5)
+    centred = h(x) - h(h(x).mean(1, keepdims=True))
+    assert abs(centred).max() > 256
+    expected = centred / np.sqrt(h((centred**2).mean(1, keepdims=True)) + 1e-5)
     if nodes[-1].name == "sum":
         expected = expected * h(AFFINE["gamma"]) + h(AFFINE["delta"])
     assert_rounds_as(model, x, h(expected))
@@ -185,6 +189,11 @@ def fast_gelu(x):
     return x * h(np.sign(x) * h(0.5 - h(h(0.1444) * h(distance**2))) + 0.5)
 
 
+@np.errstate(over="ignore")
+def device_mish(x):
+    return x * h(1 - 2 * h(estimate(h(h(h(h(np.exp(x)) + 1) ** 2) + 1))))
+
+
 MISH = [
     step("Softplus", "x", "soft"),
     step("Tanh", "@soft", "tanh"),
@@ -200,7 +209,7 @@ FAST = {"implementation_modes": {"OpType::Gelu": "high_performance"}}
         (halved(ERF, half_first=False), {}, "Gelu", device_gelu),
         (halved(TANH), {}, "Gelu", device_gelu),
         (halved(ERF), FAST, "Gelu", fast_gelu),
-        (MISH, {}, "Mish", lambda x: x * np.tanh(np.log1p(np.exp(x)))),
+        (MISH, {}, "Mish", device_mish),
         ([step("Pow", "x two", "last")], {}, "Square", np.square),
         ([step("Div", "x three", "last")], {}, "Muls", lambda x: x * h(1 / 3)),
     ],
@@ -331,7 +340,7 @@ def test_a_fault_that_only_folding_makes_is_blamed_and_mended():
     ],
 )
 def test_compare_says_whether_a_fault_would_vanish_under_fusion(nodes, note):
-    report = npu.compare(npu.load(network(nodes, 400 * ROWS, **AFFINE), fusion=False), 400 * ROWS)
+    report = npu.compare(npu.load(network(nodes, WIDE_ROWS, **AFFINE), fusion=False), WIDE_ROWS)
     assert report.first_bad == "square"
     assert [note in line for line in report.notes] == [True]
 

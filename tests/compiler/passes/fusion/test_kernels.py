@@ -50,7 +50,8 @@ def test_a_shared_tensor_or_a_switch_keeps_nodes_apart():
 
 
 def test_a_group_changes_no_bit_and_hides_its_inner_tensors_from_a_dump(tmp_path):
-    source = make_model(SWISH, X, weights=WEIGHTS)
+    nodes = [CONV, step("Tanh", "@a", "c")]
+    source = make_model(nodes, X, weights=WEIGHTS)
     model = npu.load(source, "Ascend310P3", fusion=True)
     *_, (_, [last]) = model.trace(X)
     np.testing.assert_array_equal(last.data, npu.load(source, "Ascend310P3")(X)["c_out"])
