@@ -26,6 +26,7 @@ COLUMNS = (
 )
 
 _EPS = np.finfo(np.float64).eps
+_LEAST_SHARE = float(np.finfo(np.float32).eps)
 _CHUNK = 1 << 14  # The temporaries of one chunk stay in the cache.
 
 
@@ -114,7 +115,7 @@ def distance(actual: np.ndarray, reference: np.ndarray) -> float:
 
 
 def _share(x: np.ndarray, low: float, high: float) -> np.ndarray:
-    return np.maximum(x if low == high else (x - low) * (1 / (high - low)), _EPS)
+    return np.maximum(x if low == high else (x - low) * (1 / (high - low)), _LEAST_SHARE)
 
 
 def _ratio(squares: np.floating, norm: np.floating) -> float:

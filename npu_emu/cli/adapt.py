@@ -12,6 +12,8 @@ def adapt(
     *,
     output: Path,
     seconds: float | None = None,
+    metric: list[str] | None = None,
+    accept: float | None = None,
     chip: ChipFlags = ChipFlags(),
     flags: ModelFlags = ModelFlags(),
     images: ImageFlags = ImageFlags(),
@@ -27,7 +29,10 @@ def adapt(
         model: The ONNX file. It is never changed.
         output: The new .onnx file. Any other NAME is ATC's, and the file is NAME_adapted.onnx.
         seconds: End the search for nodes to keep after this long.
+        metric: top1, top5, boxes, ctc, mask, cosine, rank or FILE.py:FUNCTION. May be repeated.
+        accept: Let the metric decide: its mean must be at least this.
     """
+    from npu_emu.checks.accuracy.task import Task
     from npu_emu.editing.adapting.job import AdaptJob
     from npu_emu.editing.drafting.files import OutputFiles
 
@@ -40,5 +45,6 @@ def adapt(
         chip.options(flags).retyped(output=None if is_named else str(output)),
         lambda loaded: open_dataset(loaded, flags, images),
         seconds,
+        Task(metric, accept),
     )
     return common.finish(job.run())

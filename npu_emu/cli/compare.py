@@ -1,9 +1,9 @@
 """npu-emu compare"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from npu_emu.checks.generation import Generation
     from npu_emu.runtime import Model
 
+_OF_ONE_MODEL: dict[str, Any] = dict.fromkeys(
+    ("keep_dtype", "customize_dtypes", "input_shape", "out_nodes")
+)
+
 
 def compare(
     model: Path,
@@ -31,7 +35,10 @@ def compare(
     suggest_keep_dtype: Path | None = None,
     seconds: float | None = None,
     metric: list[str] | None = None,
+    accept: float | None = None,
     generate: int | None = None,
+    end_token: list[int] | None = None,
+    encoder: Path | None = None,
     csv: Path | None = None,
     html: Path | None = None,
     save_nodes: Path | None = None,
@@ -56,8 +63,11 @@ def compare(
         float_model: The ONNX file that an INT8 deploy model was made of, to measure what it loses.
         suggest_keep_dtype: Search for nodes to keep in fp32, and write them to this file for ATC.
         seconds: End that search after this long, and write the best list so far.
-        metric: Also measure top1, top5 or boxes against the reference. May be repeated.
+        metric: top1, top5, boxes, ctc, mask, cosine, rank or FILE.py:FUNCTION. May be repeated.
+        accept: Let the metric decide: its mean must be at least this.
         generate: Decode this many tokens greedily after the prompt in --input, and compare those.
+        end_token: Stop generating at this token. May be repeated.
+        encoder: The ONNX file of an encoder, whose output the decoder reads. --input feeds both.
         csv: Write the table of all nodes to this file.
         html: Write the whole report, with its charts, to this page.
         save_nodes: Save the failing nodes and their inputs in this folder, as a small ONNX model.
@@ -66,8 +76,8 @@ def compare(
     """
     from npu_emu.checks.accuracy.comparison import run_comparison
     from npu_emu.checks.accuracy.experiment import Experiment
+    from npu_emu.checks.accuracy.task import Task
     from npu_emu.checks.data import excerpts
-    from npu_emu.checks.data.datasets import Sample
     from npu_emu.checks.data.inputs import read_samples
 
     ignore_output(output)
@@ -75,19 +85,24 @@ def compare(
     require(suggest_keep_dtype or seconds is None, "--seconds bounds --suggest_keep_dtype FILE")
     if seconds is not None:
         as_tolerance("--seconds", seconds)
+    require(
+        generate is not None or not (end_token or encoder), "add --generate N for a decoder's flags"
+    )
     if generate is not None:
         others = expected, dump, float_model, suggest_keep_dtype, metric, csv, html, save_nodes
         require(
-            not any(others) and images == ImageFlags(),
+            not any(others) and accept is None and images == ImageFlags(),
             "--generate compares two texts of one model, so leave out --float_model and the flags "
             "for images, other references and other reports; --json saves its own",
         )
     common.start(csv, html, suggest_keep_dtype)
+    task = Task(metric, accept)
     if save_nodes:
         excerpts.reserve_files(save_nodes)
     loaded = flags.load(model, chip)
     if generate is not None:
-        return common.finish(_generation(loaded, flags.input, generate))
+        encoding = replace(flags, **_OF_ONE_MODEL).load(encoder, chip) if encoder else None
+        return common.finish(_generation(loaded, encoding, flags.input, generate, end_token or ()))
     dataset = open_dataset(loaded, flags, images)
     require(
         not (dataset.is_random and (expected or dump or suggest_keep_dtype)),
@@ -99,14 +114,13 @@ def compare(
     floats = plain.load(float_model, chip) if float_model else None
     with dataset.repeatable() as samples:
         report, survey = run_comparison(
-            Experiment(loaded), dataset, samples, own, dump, metric, floats
+            Experiment(loaded), dataset, samples, task, own, dump, floats
         )
         if suggest_keep_dtype:
             report = _with_suggestion(report, survey, samples, suggest_keep_dtype, seconds)
         if save_nodes and (first := first_node or report.first_bad or last_node):
             last = last_node or (first if first_node or not report.stretch else report.stretch[-1])
-            usable = (sample for sample in samples if isinstance(sample, Sample))
-            worst = survey.worst[0].sample if survey.worst else next(usable)
+            worst = survey.witness.sample if survey.witness else survey.tally.worst[0][1].sample
             excerpts.save_nodes(loaded, worst.feeds, save_nodes, first, last)
             report = _noting(report, f"Saved the nodes from {first!r} to {last!r} in {save_nodes}.")
         elif save_nodes:
@@ -120,14 +134,24 @@ def compare(
     return common.finish(report)
 
 
-def _generation(model: "Model", inputs: list[str], tokens: int) -> "Generation":
+def _generation(
+    model: "Model", encoder: "Model | None", inputs: list[str], tokens: int, ends: Sequence[int]
+) -> "Generation":
+    import numpy as np
+
     from npu_emu.checks.data.inputs import read_samples
     from npu_emu.checks.generation import compare_generation
+    from npu_emu.frontend.onnx_io.tensors import Declared
 
     require(inputs, "--generate needs a prompt, as in --input input_ids=prompt.npy")
-    prompt, *others = read_samples(model.compiler.inputs, inputs, role="prompt's input")
+    declared = {x.name: x for each in (encoder, model) if each for x in each.compiler.inputs}
+    if encoder:
+        declared.setdefault(
+            "decoder_input_ids", Declared("decoder_input_ids", np.dtype("i8"), None)
+        )
+    prompt, *others = read_samples(list(declared.values()), inputs, role="prompt's input")
     require(not others, "--generate takes one prompt; give each input once")
-    return compare_generation(model, prompt, tokens)
+    return compare_generation(model, prompt, tokens, end_token=ends, encoder=encoder)
 
 
 def _with_suggestion(

@@ -56,6 +56,3 @@ def require_one_mode_for_each_kernel(target: Target, lowered: Graph) -> None:
             f"the nodes {', '.join(map(repr, named))} become one {node.op_type}, so give them one "
             "implementation mode",
         )
-
-
-require_fast_nodes_are_gelus = require_one_mode_for_each_kernel

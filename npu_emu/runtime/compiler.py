@@ -19,7 +19,7 @@ from npu_emu.frontend.options import Options
 from npu_emu.frontend.params import find_params, find_statistics
 from npu_emu.frontend.parsing import parse, reserved_names
 from npu_emu.frontend.source import Source
-from npu_emu.frontend.unmatched import require_fast_nodes_are_gelus
+from npu_emu.frontend.unmatched import require_one_mode_for_each_kernel
 from npu_emu.layout import TensorDesc
 from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.hoisting import WeightStore
@@ -34,7 +34,7 @@ CACHED_STEPS = 24_000
 # A new prompt may come between two steps of a decoder.
 _RELATIVES = 2
 
-Runner = Callable[[Program, dict[str, Any]], None]
+Runner = Callable[[Program, dict[str, Any]], object]
 """Runs a stage on device data by value name, and adds its results to that."""
 
 
@@ -65,7 +65,7 @@ class Compiler:
         self.source, self.options = source, options
         self.params = find_params(source.graph)
         self.atc_changes: dict[str, str] = {}
-        self._asked_for = options.target
+        self._asked_for, self._watches = options.target, False
         self._store = WeightStore()
         self._recent: list[Specialization] = []
         self._parsed: dict[Hashable, tuple[Graph, Names]] = {}
@@ -95,7 +95,14 @@ class Compiler:
     def retarget(self, target: Target) -> "Compiler":
         """The same source, for another chip, mode or set of kept nodes. It shares the parsing."""
         other = copy.copy(self)
-        other.options, other._recent = replace(self.options, target=target), []
+        other.options = replace(self.options, target=target)
+        other._recent, other._watches = [], False
+        return other
+
+    def watching(self) -> "Compiler":
+        """The same, with programs that also tell which nodes reach the limit of their dtype."""
+        other = self.retarget(self.options.target)
+        other._watches = True
         return other
 
     def feeds(self, inputs: Any) -> dict[str, Any]:
@@ -154,9 +161,11 @@ class Compiler:
         def add_stage(stage: Graph) -> Program:
             at, recent = len(stages), self._recent[:_RELATIVES]
             relatives = [each.stages[at].graph for each in recent if at < len(each.stages)]
-            stages.append(Program(lower(stage), self.numerics, self._store, relatives))
+            stages.append(
+                Program(lower(stage), self.numerics, self._store, relatives, self._watches)
+            )
             if self.options.target is self._asked_for:  # An experiment may undo a fusion.
-                require_fast_nodes_are_gelus(self._asked_for, stages[-1].graph)
+                require_one_mode_for_each_kernel(self._asked_for, stages[-1].graph)
             return stages[-1]
 
         def run_stage(stage: Graph) -> np.ndarray | None:

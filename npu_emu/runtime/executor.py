@@ -19,11 +19,11 @@ from npu_emu.compiler.graph.walk import Env, Visit, bind_arrays, run_graph, walk
 from npu_emu.errors import NpuEmuError
 from npu_emu.layout import Tensor
 from npu_emu.ops import Op
-from npu_emu.ops.core.operands import Tensors, zeros
+from npu_emu.ops.core.operands import Tensors, convert_dtype, zeros
 from npu_emu.ops.nn.batch_norm import BNInference
 from npu_emu.runtime.barriers import barrier_nodes
 from npu_emu.target.numerics import REFERENCE, Numerics
-from npu_emu.target.numerics.dtypes import is_float
+from npu_emu.target.numerics.dtypes import is_float, widened_dtype
 
 _LARGE_WEIGHT = 1 << 17
 
@@ -147,6 +147,37 @@ class TracingExecutor(Executor):
 
     def report(self, check: IndexCheck) -> None:
         self.index_checks.append(check)
+
+
+class WatchingExecutor(TracingExecutor):
+    """Also flags each node that gives a NaN, or a value at the limit of its dtype.
+
+    It looks before a result is rounded, since saturation would hide both.
+    """
+
+    def __init__(self, graph: Graph, numerics: Numerics) -> None:
+        super().__init__(graph, numerics)
+        self.at_limit: dict[str, Array] = {}
+        self._watched: str | None = None
+
+    def apply(self, op: Op, node: Node, inputs: Tensors) -> Sequence[Tensor]:
+        self._watched = None if node.is_weight or op.moves_data or op.exact else node.name
+        return super().apply(op, node, inputs)
+
+    def run_kernel(
+        self, op: Op, inputs: Tensors, dtypes: tuple[np.dtype, ...], numerics: Numerics
+    ) -> Sequence[Tensor]:
+        if self._watched is None:
+            return op.run(inputs, dtypes, numerics)
+        unrounded = op.run(inputs, tuple(map(widened_dtype, dtypes)), numerics)
+        flags = [
+            ~(jnp.abs(y.data) < float(jnp.finfo(dtype).max)).all()
+            for y, dtype in zip(unrounded, dtypes)
+            if is_float(dtype)
+        ]
+        if flags:
+            self.at_limit[self._watched] = reduce(jnp.logical_or, flags)
+        return [convert_dtype(y, dtype, numerics) for y, dtype in zip(unrounded, dtypes)]
 
 
 class JustInTimeExecutor(TracingExecutor):

@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import jax
 from jax import Array
 
-from npu_emu.compiler.graph import Graph
+from npu_emu.compiler.graph import Graph, Node
 from npu_emu.compiler.graph.analysis import dead_after
 from npu_emu.runtime.boundaries import steady_nodes
 from npu_emu.runtime.collection import collection_paused
@@ -33,9 +34,10 @@ class Program:
         numerics: Numerics,
         store: WeightStore | None = None,
         relatives: Sequence[Graph] = (),
+        watches: bool = False,
     ) -> None:
         self.graph, self._numerics, self._store = graph, numerics, store or WeightStore()
-        self._relatives = relatives
+        self._relatives, self._watches = relatives, watches
 
     @cached_property
     def _segments(self) -> list[tuple[Graph, SegmentCode]]:
@@ -44,7 +46,7 @@ class Program:
         forms = list(map(anonymous, parts))
         firsts = dict(zip(forms[::-1], parts[::-1]))
         codes = {
-            form: code_for(anonymous(part, keep_origins=True), self._numerics)
+            form: code_for(anonymous(part, keep_origins=True), self._numerics, self._watches)
             for form, part in firsts.items()
         }
         return [(part, codes[form]) for part, form in zip(parts, forms)]
@@ -73,17 +75,24 @@ class Program:
         """The number of steps in each piece of compiled code that it holds."""
         return {code: len(code.graph.steps) for _, code in self._segments}
 
-    def run(self, env: dict[str, Any]) -> None:
-        """With the graph's own weights, prepared once. Raises on an index out of range."""
+    def run(self, env: dict[str, Any]) -> list[Node]:
+        """With the graph's own weights, prepared once. Raises on an index out of range.
+
+        If it `watches`, it gives the nodes whose results were NaN or at their dtype's limit.
+        """
         checks: list[IndexCheck] = []
+        watched: list[tuple[list[Node], Array]] = []
         for at, ((part, code), prepared) in enumerate(zip(self._segments, self._prepared)):
             with jax.profiler.TraceAnnotation(_span(part)):
                 results = code(prepared, [env[value.name] for value in part.inputs])
             checked = (part.steps[position] for position in code.checked_steps)
             checks += map(IndexCheck, checked, results[len(part.outputs) :])
+            if code.watched_steps:
+                watched.append(([part.steps[each] for each in code.watched_steps], results[-1]))
             self._advance(env, at, results)
         for check in checks:
             check.raise_if_failed()
+        return [node for nodes, flags in watched for node in compress(nodes, flags.tolist())]
 
     def apply(self, env: dict[str, Any], params: Mapping[str, Any]) -> None:
         """As a pure function, with `params` in place of the weights of those names."""

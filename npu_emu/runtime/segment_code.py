@@ -7,12 +7,18 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from npu_emu._base.jax_internals import eval_context, outermost_jit, tuned_jit
 from npu_emu.compiler.graph import Graph, Value
 from npu_emu.compiler.graph.walk import bind_arrays
-from npu_emu.runtime.executor import IndexCheck, JustInTimeExecutor, TracingExecutor
+from npu_emu.runtime.executor import (
+    IndexCheck,
+    JustInTimeExecutor,
+    TracingExecutor,
+    WatchingExecutor,
+)
 from npu_emu.runtime.hoisting import Hoisted, Preparation
 from npu_emu.runtime.width import uses_x64
 from npu_emu.target.numerics import Numerics
@@ -22,11 +28,14 @@ from npu_emu.target.numerics.dtypes import x64_scope
 class SegmentCode:
     """A segment's structure as two functions: `pure`, of raw weights, and a call, of prepared ones.
 
-    The call, its `preparation` and its `checked_steps` are ready once `compile_in` has run.
+    The call, its `preparation`, `checked_steps` and `watched_steps` are ready once `compile_in` has
+    run. Only a call that `watches` has any of the last.
     """
 
-    def __init__(self, graph: Graph, numerics: Numerics) -> None:
+    def __init__(self, graph: Graph, numerics: Numerics, watches: bool) -> None:
         self.graph, self.numerics, self.x64 = graph, numerics, uses_x64(graph)
+        self._watches = watches
+        self.watched_steps: list[int] = []
         self.preparation: Preparation
         self.checked_steps: list[int]
         self._jitted: Any = None
@@ -35,7 +44,7 @@ class SegmentCode:
         )
 
     def __call__(self, prepared: list[Array], inputs: list[Any]) -> list[Array]:
-        """The outputs, and then a flag for each of `checked_steps`."""
+        """The outputs, a flag for each of `checked_steps`, and one array for `watched_steps`."""
         with eval_context(), x64_scope(self.x64):
             return self._jitted(prepared, inputs)
 
@@ -56,10 +65,16 @@ class SegmentCode:
         threads.submit(compile_lowered)
 
     def _outputs_and_flags(self, weights: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
-        executor = TracingExecutor(self.graph, self.numerics)
+        executor = (WatchingExecutor if self._watches else TracingExecutor)(
+            self.graph, self.numerics
+        )
         outputs, checks = _trace(self.graph, executor, [*inputs, *weights])
         self.checked_steps = [int(check.node.name) for check in checks]
-        return outputs + [check.failed for check in checks]
+        outputs += [check.failed for check in checks]
+        if isinstance(executor, WatchingExecutor) and executor.at_limit:
+            self.watched_steps = list(map(int, executor.at_limit))
+            outputs.append(jnp.stack(list(executor.at_limit.values())))
+        return outputs
 
 
 def _abstract(values: Sequence[Value]) -> list[jax.ShapeDtypeStruct]:
@@ -75,10 +90,10 @@ def _trace(
     return [output.data for output in outputs], executor.index_checks
 
 
-_IN_USE: WeakValueDictionary[tuple[Graph, Numerics], SegmentCode] = WeakValueDictionary()
+_IN_USE: WeakValueDictionary[tuple[Graph, Numerics, bool], SegmentCode] = WeakValueDictionary()
 
 
 @lru_cache(maxsize=16)
-def code_for(graph: Graph, numerics: Numerics) -> SegmentCode:
+def code_for(graph: Graph, numerics: Numerics, watches: bool) -> SegmentCode:
     """Equal segments share their code while any program holds it, and the latest few for longer."""
-    return _IN_USE.setdefault((graph, numerics), SegmentCode(graph, numerics))
+    return _IN_USE.setdefault((graph, numerics, watches), SegmentCode(graph, numerics, watches))

@@ -89,7 +89,7 @@ class Stepper(Executor):
         weights: PreparedWeights | None = None,
     ) -> None:
         super().__init__(compiler.numerics, checks_indices=checks_indices)
-        self.compiler, self._feeds, self._weights = compiler, feeds, weights
+        self.compiler, self.feeds, self._weights = compiler, feeds, weights
         self._observer: Observer | None = None
         specialization, _ = compiler.specialize(feeds, self._run_stage)
         self.graph, self.depends_on_data = specialization.graph, bool(specialization.answers)
@@ -97,8 +97,13 @@ class Stepper(Executor):
 
     def steps(self, observer: Observer | None = None) -> Iterator[Step]:
         """The nodes of the main graph. `observer` also sees those in subgraphs, on each trip."""
-        self._observer, self._env = observer, bind_arrays(self.graph, self._feeds)
+        self._observer, self._env = observer, bind_arrays(self.graph, self.feeds)
         return self._steps(self.graph, self._env)
+
+    def finish(self, observer: Observer | None = None) -> dict[str, np.ndarray]:
+        """Take all steps, and give the outputs."""
+        _exhaust(self.steps(observer))
+        return self.outputs()
 
     def outputs(self) -> dict[str, np.ndarray]:
         """The model's outputs, once `steps` has ended."""

@@ -3,6 +3,9 @@
 import csv
 import html
 import io
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -71,6 +74,10 @@ class Verdict:
     text: str
 
 
+class Command(str):
+    """Text that is to be pasted, and so is never broken into lines."""
+
+
 Block = str | Verdict | Table
 
 _COLOURS = {True: ("green", "#00795a"), False: ("red", "#c24400"), None: ("yellow", "#946800")}
@@ -87,7 +94,7 @@ class Shown:
 
     def __repr__(self) -> str:
         buffer = io.StringIO()
-        print_blocks(self._blocks(), buffer)
+        print_blocks(self._blocks(), buffer, _width_of(sys.stdout))
         return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
     def _repr_html_(self) -> str:
@@ -137,10 +144,22 @@ class PipeConsole(Console):
         raise BrokenPipeError
 
 
-def print_blocks(blocks: Iterable[Block], file: IO[str]) -> None:
-    """A terminal gets colour and tables of its width. No line is broken, so a command pastes."""
-    width = None if file.isatty() else _PIPE_WIDTH
+def print_blocks(blocks: Iterable[Block], file: IO[str], width: int | None = None) -> None:
+    """A terminal gets colour, and lines of its width. No word is broken, and no `Command`."""
+    width = width or _width_of(file)
     console = PipeConsole(file=file, width=width, force_terminal=file.isatty(), force_jupyter=False)
+
+    def write(text: str, style: str = "") -> None:
+        indent = " " * (len(text) - len(text.lstrip()))
+        lines = textwrap.wrap(
+            printable(text),
+            _PIPE_WIDTH if isinstance(text, Command) else width,
+            subsequent_indent=indent and f"{indent}  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        console.print(Text("\n".join(lines), style), soft_wrap=True)
+
     after_table = False
     for at, block in enumerate(blocks):
         if at and (after_table or isinstance(block, Table)):
@@ -152,9 +171,13 @@ def print_blocks(blocks: Iterable[Block], file: IO[str]) -> None:
                     console.print(Text(printable(title), "bold"))
                 console.print(block.as_rich())
             case Verdict(ok, text):
-                console.print(Text(printable(text), f"bold {_COLOURS[ok][0]}"), soft_wrap=True)
+                write(text, f"bold {_COLOURS[ok][0]}")
             case _:
-                console.print(Text(printable(block)), soft_wrap=True)
+                write(block)
+
+
+def _width_of(file: IO[str]) -> int:
+    return shutil.get_terminal_size().columns if file.isatty() else _PIPE_WIDTH
 
 
 def blocks_as_html(blocks: Iterable[Block]) -> str:

@@ -2,6 +2,6 @@
 
 from npu_emu.checks.accuracy.comparison import compare
 from npu_emu.checks.accuracy.keep_dtype import suggest_keep_dtype
-from npu_emu.checks.accuracy.report import Comparison
+from npu_emu.checks.accuracy.reporting.report import Comparison
 
 __all__ = ["Comparison", "compare", "suggest_keep_dtype"]

@@ -8,20 +8,22 @@ import numpy as np
 
 from npu_emu._base.arguments import wrong_argument
 from npu_emu._base.storage import PathLike
-from npu_emu.checks.accuracy.caveats import not_modelled
-from npu_emu.checks.accuracy.device import DeviceCheck
-from npu_emu.checks.accuracy.experiment import Arrays, Experiment, Reference
-from npu_emu.checks.accuracy.fusion_notes import fusion_notes
-from npu_emu.checks.accuracy.int8 import Int8Check
-from npu_emu.checks.accuracy.layers import SampleRun
+from npu_emu.checks.accuracy.experiment import Experiment
+from npu_emu.checks.accuracy.int8.check import Int8Check
+from npu_emu.checks.accuracy.judge.sample import Arrays, Reference, Run
+from npu_emu.checks.accuracy.judge.verdict import OutputVerdict
 from npu_emu.checks.accuracy.locating import damaging_stretch
+from npu_emu.checks.accuracy.nodes.device import DeviceCheck
+from npu_emu.checks.accuracy.nodes.ranges import ValueRange
 from npu_emu.checks.accuracy.preprocessing import PreprocessingCheck
-from npu_emu.checks.accuracy.ranges import ValueRange
-from npu_emu.checks.accuracy.report import Comparison, Fusion, NodeRow, Outcome
-from npu_emu.checks.accuracy.scores import Scores
+from npu_emu.checks.accuracy.readings import that_mend
+from npu_emu.checks.accuracy.reporting.caveats import not_modelled
+from npu_emu.checks.accuracy.reporting.fusion_notes import fusion_notes
+from npu_emu.checks.accuracy.reporting.report import Comparison, Fusion, NodeRow
 from npu_emu.checks.accuracy.survey import Survey
+from npu_emu.checks.accuracy.suspects import Suspects
+from npu_emu.checks.accuracy.task import Metric, Task
 from npu_emu.checks.accuracy.unsettled import unknown_attributes
-from npu_emu.checks.accuracy.verdict import OutputVerdict
 from npu_emu.checks.data.datasets import Dataset, Inputs, Sample, Unusable
 from npu_emu.checks.data.images import Preprocess
 from npu_emu.compiler.graph import OnnxOutput
@@ -42,7 +44,8 @@ def compare(
     *,
     expected: Inputs | None = None,
     dump: PathLike | None = None,
-    metric: Any = None,
+    metric: Metric | None = None,
+    accept: float | None = None,
     preprocess: Preprocess | None = None,
     float_model: Model | ModelLike | None = None,
 ) -> Comparison:
@@ -54,9 +57,11 @@ def compare(
             of .npy, .npz, .pb, .bin or image files. Samples are read one at a time.
         expected: your own outputs by name, from PyTorch say; a list of them for several samples.
         dump: a folder of a real device's dump files for the same, single sample.
-        metric: a measure whose mean is shown for both runs: "top1", "top5", "boxes", a function
-            `f(outputs)` or `f(outputs, index)` that gives a number or numbers by name, or a list
-            of those. It does not change the verdict.
+        metric: a measure whose mean is shown for both runs: "top1", "top5", "boxes", "ctc",
+            "mask", "cosine" or "rank"; a function `f(outputs)` or `f(outputs, index)` that gives
+            a number or numbers by name; "file.py:function"; or a list of those.
+        accept: makes the metric the verdict: its mean must be at least this. An inf or a NaN
+            that the reference lacks still fails.
         preprocess: how image files become inputs. With AIPP, its mean, scale and channels are
             not applied, but are what the AIPP file is checked against.
         float_model: what an INT8 deploy model was made of, as a path, a proto or a Model. Its
@@ -77,22 +82,22 @@ def compare(
         >>> report.ok, report.first_bad
         (False, 'square')
     """
-    experiment = Experiment(model)
+    experiment, task = Experiment(model), Task(metric, accept)
     dataset = Dataset(model.compiler.accepted_inputs, inputs, preprocess)
-    return run_comparison(experiment, dataset, dataset, expected, dump, metric, float_model)[0]
+    return run_comparison(experiment, dataset, dataset, task, expected, dump, float_model)[0]
 
 
 def run_comparison(
     experiment: Experiment,
     dataset: Dataset,
     samples: Iterable[Sample | Unusable],
+    task: Task,
     expected: Any = None,
     dump: PathLike | None = None,
-    metric: Any = None,
     float_model: Model | ModelLike | None = None,
 ) -> tuple[Comparison, Survey]:
     """`samples` are those of `dataset`. The survey can go on to a search for nodes to keep."""
-    own, scores = _expected_outputs(experiment.model, expected), Scores(metric)
+    own = _expected_outputs(experiment.model, expected)
     _check_counts(dataset.size, own, dump)
     graphs = experiment.model.compiler.source.graph.walk()
     device = DeviceCheck(dump, [n.name for graph in graphs for n in graph.nodes]) if dump else None
@@ -100,37 +105,40 @@ def run_comparison(
     aipp = PreprocessingCheck(experiment.model.compiler.inputs, dataset.preprocess)
     int8_check = Int8Check(experiment, float_model)
 
-    def on_sample(run: SampleRun, reference: Reference) -> None:
+    def on_sample(run: Run, reference: Reference) -> None:
         index = reference.sample.index
         aipp.add(reference.sample.feeds)
         if index >= (1 if dump else len(own)):
             _check_counts(index + 1, own, dump)
-        int8_check.add(survey, reference)
-        if not isinstance(run.outputs, NpuEmuError):
-            scores.add(run.outputs, reference.outputs, index)
-            against_own.extend(reference.judge(run.outputs, run.choices, own[index]) if own else [])
+        if own and not isinstance(run.outputs, NpuEmuError):
+            against_own.extend(reference.against(own[index], run.outputs))
 
-    survey = Survey(experiment, device, int8_check.with_float_outputs)
+    survey = Survey(experiment, task, device, int8_check.with_float_outputs)
     survey.run(samples, dataset.size, on_sample)
     _check_counts(survey.samples_run + len(survey.unusable), own, dump)
 
-    stretch, layers = [], survey.layers
-    notes = aipp.notes()
-    if 0 < (telling := len({j.sample for j in survey.telling})) < survey.samples_run:
-        notes.append(f"The reference gives something on only {telling:,} of the samples.")
-    if survey.worst and survey.fails and float_model is None:
-        stretch = damaging_stretch(experiment, *survey.worst, experiment.target.keep_dtype)
-        notes += fusion_notes(experiment, survey.worst[0], stretch)
+    stretch, layers, tally, witness = [], survey.layers, survey.tally, survey.witness
+    notes, readings = aipp.notes(), survey.open_readings
+    if 0 < survey.telling < survey.samples_run:
+        notes.append(f"The reference gives something on only {survey.telling:,} of the samples.")
+    if witness and not readings and float_model is None:
+        stretch = damaging_stretch(experiment, witness, experiment.target.keep_dtype)
+        notes += fusion_notes(experiment, witness, stretch)
         changes = experiment.model.compiler.atc_changes.items()
         notes += [f"The {change}." for change, node in changes if node in stretch]
+        readings = that_mend(experiment, tally, stretch) if tally.fails else []
     int8 = int8_check.findings(survey)
     notes += int8_check.notes
-    doubts = [*[_RANDOM] * dataset.is_random, *aipp.doubts(), *_doubts(survey, against_own, device)]
+    doubts = [*[_RANDOM] * dataset.is_random, *aipp.doubts(), *map(str, readings)]
+    doubts += _doubts(survey, device)
+    differs = device and any(tensor.is_suspect for tensor in device.matched)
+    fails = differs or (tally.fails and not readings) or any(each.fails for each in against_own)
+    worst = witness.sample if witness else tally.worst[0][1].sample
     report = Comparison(
         numerics=str(experiment.target.numerics),
-        verdict=_outcome(survey, against_own, device, doubts),
+        verdict="fail" if fails else "inconclusive" if doubts else "pass",
         stretch=stretch,
-        outputs=survey.judgements,
+        outputs=tally.verdicts,
         expected=against_own,
         nodes=[
             NodeRow(
@@ -156,20 +164,21 @@ def run_comparison(
         ),
         notes=notes,
         samples=survey.samples_run,
-        worst_sample=survey.worst[0].sample.name if survey.worst else None,
+        worst_sample=worst.name,
         unusable=survey.unusable,
         doubts=doubts,
         fusions=[Fusion(*note) for note in experiment.fusions],
-        scores=scores.means(),
+        scores=tally.scores.means(),
+        accept=task.accept,
+        open_readings=readings,
+        can_keep=bool(stretch) and Suspects(layers).can_keep(stretch[0]),
         int8=int8,
         random_inputs=dataset.is_random,
     )
     return report, survey
 
 
-def _doubts(
-    survey: Survey, against_own: list[OutputVerdict], device: DeviceCheck | None
-) -> list[str]:
+def _doubts(survey: Survey, device: DeviceCheck | None) -> list[str]:
     """Each reason why the comparison could not pass, though nothing failed."""
     compiler = survey.experiment.model.compiler
     doubts = unknown_attributes(compiler.source.graph)
@@ -187,20 +196,10 @@ def _doubts(
     if survey.unusable:
         first, total = survey.unusable[0], survey.samples_run + len(survey.unusable)
         doubts.append(f"{len(survey.unusable):,} of {total:,} samples cannot be used: {first.name}")
-    doubted = [*survey.doubts, *(judgement for judgement in against_own if judgement.doubt)]
-    for output, first_doubt in {j.output: j for j in reversed(doubted)}.items():
+    for output, first_doubt in {j.output: j for j in reversed(survey.doubts)}.items():
         where = f" on {first_doubt.sample_name}" if survey.samples_run > 1 else ""
         doubts.append(f"in output {output!r}{where}, {first_doubt.doubt}")
     return doubts
-
-
-def _outcome(
-    survey: Survey, against_own: list[OutputVerdict], device: DeviceCheck | None, doubts: list[str]
-) -> Outcome:
-    differs = device and any(tensor.is_suspect for tensor in device.matched)
-    if differs or survey.fails or any(judgement.fails for judgement in against_own):
-        return "fail"
-    return "inconclusive" if doubts else "pass"
 
 
 def _check_counts(samples: int | None, expected: list[Arrays], dump: PathLike | None) -> None:

@@ -2,83 +2,65 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from npu_emu._base.arguments import require_type
-from npu_emu.checks.accuracy.ranking import Choice, Choices, choices_of
-from npu_emu.checks.accuracy.verdict import Criterion, OutputVerdict
+from npu_emu.checks.accuracy.judge.decisions import Decisions
+from npu_emu.checks.accuracy.judge.sample import Arrays, Reference, Run
+from npu_emu.checks.accuracy.judge.verdict import OutputVerdict
 from npu_emu.checks.data.datasets import Sample
+from npu_emu.checks.distances import epsilon
 from npu_emu.checks.metrics import as_numbers
 from npu_emu.compiler.graph import FusionNote, Graph, Node
 from npu_emu.compiler.graph.analysis import nested
 from npu_emu.compiler.passes import Target
+from npu_emu.compiler.passes.kernel_forms import open_readings
 from npu_emu.errors import NpuEmuError
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
-from npu_emu.runtime.stepping import PreparedWeights, Stepper
+from npu_emu.runtime.program import Program
+from npu_emu.runtime.stepping import PreparedWeights, Step, Stepper
 from npu_emu.target.numerics import REFERENCE
-from npu_emu.target.numerics.dtypes import FLOAT32, FLOAT64
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from npu_emu.target.readings import Reading
 
-Arrays = dict[str, np.ndarray]
+Loss = Callable[[Arrays, Reference], float]
 
 
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """One sample, with all that the reference run gave on it and that a verdict needs.
+@dataclass(frozen=True)
+class Witness:
+    """Samples on which the model does not pass, for trying variants of it.
 
     Attributes:
-        dtype: what it computed in: float32, or float64 where float32 overflowed.
-        overflowed: the outputs to which even this run brought an inf or a NaN, each with a node.
+        shortfall: how far the model is from passing on them; below 1 it would pass.
+        readings: the other readings of the device under which that is so.
+        loss: where a metric decides, the share of what it allows that some outputs use up.
     """
 
-    sample: Sample
-    outputs: Arrays
-    criteria: Mapping[str, Criterion]
-    choices: Choices
-    dtype: np.dtype = FLOAT32
-    overflowed: Mapping[str, str] = field(default_factory=dict)
+    references: Sequence[Reference]
+    shortfall: float
+    readings: tuple[Reading, ...] = ()
+    loss: Loss | None = None
 
-    def judge(
-        self, actual: Arrays, choices: Choices, expected: Arrays | None = None
-    ) -> list[OutputVerdict]:
-        """Each output against the reference's, or against those in `expected`."""
-        swaps = {
-            name: self.choices[name].swaps(choices[name]) for name in choices.keys() & self.choices
-        }
-        judgements = []
-        for name, wanted in (self.outputs if expected is None else expected).items():
-            criterion = self.criteria[name]
-            own = [found for node in criterion.path.choices if (found := swaps.get(node))]
-            ruling, metrics = criterion.judge(actual[name], wanted, own)
-            severity, remark, doubt, excuse = ruling
-            if expected is None and name in self.overflowed:
-                doubt = f"node {self.overflowed[name]!r} gives inf or NaN in the reference too"
-            sample = self.sample
-            judgements.append(
-                OutputVerdict(
-                    name, sample.index, severity, remark, metrics, sample.name, doubt, excuse
-                )
-            )
-        return judgements
-
-    def shortfall(self, judgements: Sequence[OutputVerdict]) -> float:
-        """The worst severity, in which a doubt that more precision could lift counts as failing."""
-        return max(
-            max(j.severity, float(bool(j.doubt) and j.output not in self.overflowed))
-            for j in judgements
-        )
+    @property
+    def sample(self) -> Sample:
+        """The worst one."""
+        return self.references[0].sample
 
 
 class Experiment:
-    """Runs a model, its reference and its variants node by node, on shared kernels and weights.
+    """Runs a model, its reference and its variants, on shared kernels and weights.
 
     Attributes:
+        roundoff: that of the narrow dtype in which the model computes.
         nodes: the lowered nodes of each ONNX node that has run, in the model's order.
         unconverted: for the result of each conversion, the name of the value that it stems from.
         fusions: what fusion did to the model, and nearly did, in order.
+        open_readings: the other readings that would change the model, each with its ONNX nodes,
+            and for those the name of the node that they are fused into.
         checkpoint: called after each node. It may raise to end the work.
     """
 
@@ -89,9 +71,11 @@ class Experiment:
             dtype: model.compiler.retarget(Target(REFERENCE, all_exact=True, exact_dtype=dtype))
             for dtype in (FLOAT32, FLOAT64)
         }
+        self.roundoff = epsilon(FLOAT16) / 2
         self.nodes: dict[str, dict[str, Node]] = {}
         self.unconverted: dict[str, str] = {}
         self.fusions: dict[FusionNote, None] = {}
+        self.open_readings: dict[Reading, dict[str, str]] = {}
         self._noted: list[Graph] = []
         self.checkpoint: Callable[[], None] = lambda: None
         self._weights: PreparedWeights | None = None
@@ -103,12 +87,17 @@ class Experiment:
     def stepper(self, compiler: Compiler, sample: Sample, **options: bool) -> Stepper:
         return Stepper(compiler, sample.feeds, weights=self._weights, **options)
 
-    def note_nodes(self, graph: Graph) -> None:
+    def note_nodes(self, graph: Graph, is_emulation: bool) -> None:
         if any(graph is noted for noted in self._noted):
             return
         self._noted = [*self._noted[-1:], graph]
         self.fusions |= dict.fromkeys(graph.fusions)
+        for reading, nodes in open_readings(graph, self.target).items() if is_emulation else ():
+            touched = {origin: node.onnx_name for node in nodes for origin in node.origins}
+            self.open_readings[reading] = self.open_readings.get(reading, {}) | touched
         for node in nested(graph.nodes):
+            if any(desc.dtype == BFLOAT16 for desc in node.outputs):
+                self.roundoff = epsilon(BFLOAT16) / 2
             if node.inserted:
                 source = node.reads[0].name
                 self.unconverted[node.results[0].name] = self.unconverted.get(source, source)
@@ -126,25 +115,57 @@ class Experiment:
         sets: dict[str, Any] = {name: frozenset(names) for name, names in changes.items()}
         return self.model.compiler.retarget(replace(self.target, exact_dtype=dtype, **sets))
 
-    def judge(
-        self, variant: Compiler, reference: Reference, stepper: type[Stepper] = Stepper
-    ) -> list[OutputVerdict] | None:
-        """A variant's outputs on one sample; None if it meets a wrong size or index."""
-        self.keep_weights()
-        choices: dict[str, Choice] = {}
-        try:
-            run = stepper(variant, reference.sample.feeds, weights=self._weights)
-            for step in run.steps():
-                self.checkpoint()
-                choices |= choices_of(step)
-        except NpuEmuError:
-            return None
-        return reference.judge(run.outputs(), choices)
+    def run_whole(self, compiler: Compiler, sample: Sample) -> tuple[Run, Graph]:
+        """Compiled, as a call of the model is. It raises on an index out of range."""
+        self.checkpoint()
+        at_limit: list[Node] = []
 
-    def shortfall(self, variant: Compiler, reference: Reference) -> float:
-        """How far a variant is from passing on one sample; below 1 it passes."""
-        judgements = self.judge(variant, reference)
-        return math.inf if judgements is None else reference.shortfall(judgements)
+        def run(program: Program, env: dict[str, Any]) -> None:
+            at_limit.extend(program.run(env))
+
+        specialization, env = compiler.specialize(sample.feeds, run)
+        run(last := specialization.stages[-1], env)
+        arrays = (np.asarray(env[value.name]) for value in last.graph.outputs)
+        overflowing = frozenset(name for node in at_limit for name in node.origins)
+        outputs = dict(zip(compiler.output_names, arrays))
+        return Run(compiler, outputs, None, overflowing), specialization.graph
+
+    def run_stepwise(
+        self, compiler: Compiler, sample: Sample, stepper: type[Stepper] = Stepper
+    ) -> Run:
+        """On kernels that all variants share. A wrong size or a missing kernel is its result."""
+        self.keep_weights()
+        decisions = Decisions()
+
+        def observe(step: Step) -> None:
+            self.checkpoint()
+            decisions(step)
+
+        try:
+            outputs = stepper(compiler, sample.feeds, weights=self._weights).finish(observe)
+        except NpuEmuError as error:
+            return Run(compiler, error)
+        return Run(compiler, outputs, decisions)
+
+    def judge(self, run: Run, reference: Reference) -> list[OutputVerdict]:
+        return reference.judge(run, self._weights)
+
+    def shortfall(self, variant: Compiler, witness: Witness) -> float:
+        """How far a variant is from passing on the samples of `witness`; below 1 it passes."""
+        if witness.readings:
+            variant = variant.retarget(variant.options.target.under(*witness.readings))
+        total = 0.0
+        for reference in witness.references:
+            run = self.run_stepwise(variant, reference.sample)
+            if witness.loss is None:
+                total = max(total, reference.shortfall(self.judge(run, reference)))
+            elif isinstance(run.outputs, NpuEmuError) or any(
+                verdict.fails for verdict in reference.for_a_task(run)
+            ):
+                return math.inf
+            else:
+                total += witness.loss(run.outputs, reference)
+        return total
 
 
 def is_finite(outputs: Mapping[str, np.ndarray]) -> bool:

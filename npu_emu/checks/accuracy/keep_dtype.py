@@ -2,18 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from npu_emu._base.arguments import as_tolerance
 from npu_emu._base.reporting.progress import counter
-from npu_emu.checks.accuracy.experiment import Experiment, Reference
+from npu_emu.checks.accuracy.experiment import Experiment, Witness
 from npu_emu.checks.accuracy.locating import damaging_stretch
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.checks.accuracy.suspects import Suspects
+from npu_emu.checks.accuracy.task import Metric, Task
 from npu_emu.checks.data.datasets import Dataset, Inputs, Sample, Unusable
 from npu_emu.checks.data.images import Preprocess
-from npu_emu.errors import NpuEmuError, warn
+from npu_emu.errors import NpuEmuError, require, warn
 from npu_emu.runtime import Model
 from npu_emu.runtime.compiler import Compiler
 
@@ -33,11 +35,14 @@ class KeptNodes(list[str]):
         complete: whether the search ran to its end, and was not stopped by time or an interrupt.
         passes: whether the outputs were seen to pass with it, on every sample that failed. It is
             false where `compare` stays inconclusive.
+        reasons: why each of the new ones is kept. A search that was stopped may lack some.
     """
 
-    def __init__(self, names: Iterable[str], *, complete: bool, passes: bool) -> None:
+    def __init__(
+        self, names: Iterable[str], *, complete: bool, passes: bool, reasons: Mapping[str, str]
+    ) -> None:
         super().__init__(names)
-        self.complete, self.passes = complete, passes
+        self.complete, self.passes, self.reasons = complete, passes, dict(reasons)
 
     @property
     def caveat(self) -> str:
@@ -57,6 +62,8 @@ def suggest_keep_dtype(
     inputs: Inputs,
     seconds: float | None = None,
     *,
+    metric: Metric | None = None,
+    accept: float | None = None,
     preprocess: Preprocess | None = None,
 ) -> KeptNodes:
     """Find nodes for `load(keep_dtype=...)`, with which the outputs pass `compare`.
@@ -68,6 +75,8 @@ def suggest_keep_dtype(
         model: a model from `load`.
         inputs: real samples, as for `compare`.
         seconds: end the search after this long.
+        metric: with `accept`, what decides whether the outputs pass, as for `compare`.
+        accept: the least mean of the metric.
         preprocess: how image files become inputs.
 
     Returns:
@@ -87,10 +96,11 @@ def suggest_keep_dtype(
         >>> list(npu.suggest_keep_dtype(npu.load(network), np.float32([3, 300])))
         ['square', 'root']
     """
+    require(metric is None or accept is not None, "a metric steers the search only with accept")
     experiment = Experiment(model)
     dataset, survey = (
         Dataset(model.compiler.accepted_inputs, inputs, preprocess),
-        Survey(experiment),
+        Survey(experiment, Task(metric, accept)),
     )
 
     def run_survey() -> None:
@@ -126,10 +136,21 @@ def search(
         run_survey()
         with counter("Searching for nodes to keep") as state.advance:
             state.run()
-        return KeptNodes([*given, *state.best], complete=True, passes=state.is_conclusive)
+        return KeptNodes(
+            [*given, *state.best],
+            complete=True,
+            passes=state.is_conclusive,
+            reasons=state.reasons(),
+        )
     best = state.best or Suspects(survey.layers).out_of_range()
-    proven = state.passes and survey.unsound <= {each.sample.index for each in state.witnesses}
-    return KeptNodes([*given, *best], complete=False, passes=proven and not survey.unusable)
+    tried = {each.sample.index for each in state.witnesses}
+    proven = state.passes and survey.task.accept is None and survey.tally.unsound <= tried
+    return KeptNodes(
+        [*given, *best],
+        complete=False,
+        passes=proven and not survey.unusable,
+        reasons=state.reasons(),
+    )
 
 
 class _Search:
@@ -141,26 +162,36 @@ class _Search:
 
     def __init__(self, survey: Survey, samples: Iterable[Sample | Unusable]) -> None:
         self._survey, self._samples, self._experiment = survey, samples, survey.experiment
-        self.witnesses: list[Reference] = []
+        self.witnesses: list[Witness] = []
         self.best: list[str] = []
         self.passes = False
         self._latest = survey
+        self._needed: set[str] = set()
         self.advance: Callable[[], None] = lambda: None
 
     @property
     def is_conclusive(self) -> bool:
         """Whether the latest comparison of all samples leaves no doubt."""
-        survey = self._latest
-        return bool(survey.telling) and not (survey.doubts or survey.unusable)
+        return self._latest.is_conclusive
+
+    def reasons(self) -> dict[str, str]:
+        """For those of `best` that have one."""
+        suspects = Suspects(self._survey.layers)
+        tried = dict.fromkeys(self._needed, "the outputs do not pass without it")
+        return {n: why for n in self.best if (why := suspects.reason_to_keep(n) or tried.get(n))}
 
     def run(self) -> None:
         survey = self._survey
         suspects, witness = Suspects(survey.layers), survey.witness
+        if survey.tally.fails and not witness:
+            raise NoRemedy(
+                "no keep_dtype set is enough: the reference does not reach accept either"
+            )
         while witness:
             self.witnesses.append(witness)
             self._find_enough(suspects)
             self._shorten(suspects)
-            witness = self._counterexample()
+            witness = self._counterexample(self.best)
             self.passes = witness is None
             if witness and len(self.witnesses) >= _MOST_WITNESSES:
                 raise _OutOfTime
@@ -175,24 +206,38 @@ class _Search:
         likeliest, likely = with_best(suspects.out_of_range()), with_best(suspects.imprecise())
         if likeliest and self._try(likeliest):
             return
-        if not self._try(suspects.keepable):
+        if not (self._try(suspects.keepable) or self._mean_passes_with_all(suspects)):
             raise self._no_remedy(suspects)
         if likely != likeliest:
             self._try(likely)
 
+    def _mean_passes_with_all(self, suspects: Suspects) -> bool:
+        """A metric may reach `accept` though the witnesses gain nothing. Then they need not."""
+        if self._survey.task.accept is None or self._counterexample(suspects.keepable):
+            return False
+        variant = self._variant(suspects.keepable)
+        self.witnesses = [_eased(w, self._experiment.shortfall(variant, w)) for w in self.witnesses]
+        return self._try(suspects.keepable)
+
     def _shorten(self, suspects: Suspects) -> None:
-        """Drops the nodes of one role in all repeated blocks together, and then runs of nodes."""
+        """Drops the nodes of one role in all repeated blocks together, and then runs of nodes.
+
+        When the trials have run out, it still tries each node that has no reason to stay.
+        """
         count = len(self._experiment.nodes)
-        trials = max(4 * count.bit_length(), _NODES_TO_SPEND // count)
+        trials: float = max(4 * count.bit_length(), _NODES_TO_SPEND // count)
 
         def drop(names: Iterable[str]) -> bool:
             nonlocal trials
             dropped = set(names)
             rest = [name for name in self.best if name not in dropped]
-            if trials <= 0 or not rest or rest == self.best:
+            if trials <= 0 or rest == self.best:
                 return False
             trials -= 1
-            return self._try(rest)
+            if rest and self._try(rest):
+                return True
+            self._needed |= dropped if len(dropped) == 1 else set()
+            return False
 
         def drop_in_halves(groups: Sequence[Sequence[str]]) -> None:
             """Breadth first, so that the large steps come before the trials run out."""
@@ -208,6 +253,8 @@ class _Search:
         while trials > 0 and self.best != before:
             before = self.best
             drop_in_halves([[name] for name in before])
+        trials, explained = math.inf, self.reasons()
+        drop_in_halves([[name] for name in self.best if name not in explained])
 
     def _try(self, names: Sequence[str]) -> bool:
         """Whether every witness passes with `names` kept, which then become the best list."""
@@ -218,11 +265,11 @@ class _Search:
         self.best, self.passes = list(names), True
         return True
 
-    def _counterexample(self) -> Reference | None:
-        """Compares the model with the best list on all samples; gives the worst, if it fails."""
-        experiment = Experiment(Model(self._variant(self.best)))
+    def _counterexample(self, names: Sequence[str]) -> Witness | None:
+        """Compares the model with `names` kept on all samples; gives the worst, if it fails."""
+        experiment = Experiment(Model(self._variant(names)))
         experiment.checkpoint = self._experiment.checkpoint
-        survey = self._latest = Survey(experiment, truth=self._survey.truth)
+        survey = self._latest = Survey(experiment, self._survey.task, truth=self._survey.truth)
         survey.run(self._samples, self._survey.samples_run + len(self._survey.unusable))
         return survey.witness
 
@@ -239,11 +286,8 @@ class _Search:
             name, dtype = found
             effect = f"its values reach {suspects.peak(name):.3g}, beyond {dtype}"
         else:
-            kept, shortfall = (
-                variant.options.target.keep_dtype,
-                experiment.shortfall(variant, witness),
-            )
-            name, *_ = damaging_stretch(experiment, witness, shortfall, kept)
+            still = replace(witness, shortfall=experiment.shortfall(variant, witness))
+            name, *_ = damaging_stretch(experiment, still, variant.options.target.keep_dtype)
             effect = "it still breaks the outputs"
         if name in suspects.keepable or name in experiment.target.keep_dtype:
             reason, cure = "the file's own dtype is too narrow for", "export it in a wider dtype"
@@ -254,3 +298,10 @@ class _Search:
             f"({experiment.op_type(name)}), and {effect}; {cure}, or cut it off with --out_nodes "
             "and run it on the host"
         )
+
+
+def _eased(witness: Witness, shortfall: float) -> Witness:
+    """`witness`, on which a variant with that `shortfall` just passes."""
+    loss, factor = witness.loss, max(1.001 * shortfall, 1)
+    assert loss
+    return replace(witness, loss=lambda outputs, reference: loss(outputs, reference) / factor)

@@ -4,11 +4,11 @@ import bisect
 from collections.abc import Collection
 
 from npu_emu._base.reporting.progress import counter
-from npu_emu.checks.accuracy.experiment import Experiment, Reference
+from npu_emu.checks.accuracy.experiment import Experiment, Witness
 
 
 def damaging_stretch(
-    experiment: Experiment, reference: Reference, severity: float, keep_dtype: Collection[str]
+    experiment: Experiment, witness: Witness, keep_dtype: Collection[str]
 ) -> list[str]:
     """The shortest run of nodes that makes the outputs pass when it runs at reference precision.
 
@@ -17,14 +17,16 @@ def damaging_stretch(
     """
     names = list(experiment.nodes)
     # Half the error must go, so that a node that merely tips it over the limit is not blamed.
-    level = min(1, severity / 2)
+    level = min(1, witness.shortfall / 2)
     with counter("Locating the fault", 2 * len(names).bit_length()) as advance:
 
         def mends(start: int, stop: int) -> bool:
             advance()
             exact = names[start:stop]
-            variant = experiment.variant(reference.dtype, exact=exact, keep_dtype=keep_dtype)
-            return experiment.shortfall(variant, reference) < level
+            variant = experiment.variant(
+                witness.references[0].dtype, exact=exact, keep_dtype=keep_dtype
+            )
+            return experiment.shortfall(variant, witness) < level
 
         stop = bisect.bisect_left(range(len(names)), True, lo=1, key=lambda end: mends(0, end))
         start = bisect.bisect_left(range(stop), True, lo=1, key=lambda at: not mends(at, stop)) - 1

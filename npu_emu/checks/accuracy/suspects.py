@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import jax.numpy as jnp
 import numpy as np
 
-from npu_emu.checks.accuracy.layers import LayerComparison
+from npu_emu.checks.accuracy.nodes.layers import LayerComparison
 from npu_emu.compiler.graph import Graph, Node
 from npu_emu.compiler.graph.analysis import nested
 from npu_emu.errors import NoKernel
@@ -35,6 +35,10 @@ class Suspects:
             and all(_can_keep(node, target.numerics) for node in lowered.values())
         ]
 
+    def can_keep(self, name: str) -> bool:
+        """Whether that node can be kept, or the one that it is fused into."""
+        return bool(self._among({name}))
+
     def out_of_range(self) -> list[str]:
         """The nodes that read or write values beyond fp16's range when the model runs right."""
         return self._among(self._layers.ranges.too_large_for_fp16())
@@ -42,14 +46,23 @@ class Suspects:
     def imprecise(self) -> list[str]:
         """Those, and the nodes that lose digits or small values, each with its neighbours."""
         effects, graph = self._layers.probe.effects, self._neighbours()
-        tiny = {
-            output.node
-            for output, values in self._layers.ranges.of_outputs.items()
-            if values.typical < _SMALLEST_NORMAL
+        lossy = self._tiny() | {
+            name for name, e in effects.items() if e.own_error > _LARGE_OWN_ERROR
         }
-        lossy = tiny | {name for name, e in effects.items() if e.own_error > _LARGE_OWN_ERROR}
         near = {other for name in lossy for other in (name, *graph.get(name, ()))}
         return self._among(near | self._layers.ranges.too_large_for_fp16())
+
+    def reason_to_keep(self, name: str) -> str | None:
+        """What the node by itself is seen to lose in fp16, if anything."""
+        names = name, *self._absorbed.get(name, ())
+        if (peak := max(map(self.peak, names))) > float(np.finfo(FLOAT16).max):
+            return f"its values reach {peak:.3g}, beyond fp16"
+        if not self._tiny().isdisjoint(names):
+            return "its values are too small for fp16"
+        effect = self._layers.probe.effects.get(name)
+        if effect and effect.own_error > _LARGE_OWN_ERROR:
+            return f"in fp16 it adds an error of {effect.own_error:.2g}"
+        return None
 
     def peak(self, name: str) -> float:
         return self._layers.ranges.peaks.get(name, 0.0)
@@ -73,6 +86,10 @@ class Suspects:
                 if self.peak(node.onnx_name) > float(jnp.finfo(dtype).max):
                     return node.onnx_name, dtype
         return None
+
+    def _tiny(self) -> set[str]:
+        ranges = self._layers.ranges.of_outputs.items()
+        return {output.node for output, values in ranges if values.typical < _SMALLEST_NORMAL}
 
     def _among(self, names: set[str]) -> list[str]:
         """The keepable nodes that are in `names`, or into which one of those is fused."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 from npu_emu._base.arguments import require_type
 from npu_emu._base.storage import PathLike, accessing, protect
@@ -107,8 +107,8 @@ class Dataset:
         if self._is_repeatable:
             yield self
             return
-        with accessing("write", "a temporary file"), TemporaryFile() as file:
-            yield _Spooled(iter(self), file)
+        with spool() as stored:
+            yield _Replayed(iter(self), stored)
 
     def _entries(self) -> Iterator[_Entry]:
         samples = iter(self._given)
@@ -171,19 +171,42 @@ class Dataset:
         ]
 
 
-class _Spooled:
+class Spool:
+    """Samples that wait in a file, and not in memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._count = file, 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            yield pickle.load(self._file)  # Only this process has written the file.
+
+    def append(self, sample: Sample | Unusable) -> None:
+        self._file.seek(0, os.SEEK_END)
+        pickle.dump(sample, self._file)
+        self._count += 1
+
+
+@contextmanager
+def spool() -> Iterator[Spool]:
+    with accessing("write", "a temporary file"), TemporaryFile() as file:
+        yield Spool(file)
+
+
+class _Replayed:
     """Replays what a first pass has drawn from `samples`, and then goes on drawing."""
 
-    def __init__(self, samples: Iterator[Sample | Unusable], file: Any) -> None:
-        self._samples, self._file, self._stored = samples, file, 0
+    def __init__(self, samples: Iterator[Sample | Unusable], stored: Spool) -> None:
+        self._samples, self._stored = samples, stored
 
     def __iter__(self) -> Iterator[Sample | Unusable]:
-        self._file.seek(0)
-        for _ in range(self._stored):
-            yield pickle.load(self._file)  # Only this process has written the file.
+        yield from self._stored
         for sample in self._samples:
-            pickle.dump(sample, self._file)
-            self._stored += 1
+            self._stored.append(sample)
             yield sample
 
 

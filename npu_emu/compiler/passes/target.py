@@ -45,10 +45,10 @@ class Target:
         is_off_chip = node.is_weight or self.is_exact(node)
         return REFERENCE if is_off_chip else self.numerics.for_op_type(node.op_type)
 
-    def under(self, reading: Reading) -> "Target":
-        """The same target under the other reading of one open fact."""
-        fusions = self.fusions - {reading.fusion_off}
-        return replace(self, numerics=self.numerics.under(reading), fusions=fusions)
+    def under(self, *readings: Reading) -> "Target":
+        """The same target under the other reading of these open facts."""
+        fusions = self.fusions - {reading.fusion_off for reading in readings}
+        return replace(self, numerics=self.numerics.under(*readings), fusions=fusions)
 
     def custom_dtypes_of(self, node: Node) -> CustomDtypes | None:
         """Find the first line of --customize_dtypes that has its name or its device op type."""

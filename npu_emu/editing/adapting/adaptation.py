@@ -4,6 +4,7 @@ from typing import Unpack
 
 from npu_emu._base.arguments import as_path
 from npu_emu._base.storage import PathLike
+from npu_emu.checks.accuracy.task import Metric, Task
 from npu_emu.checks.data.datasets import Dataset, Inputs
 from npu_emu.checks.data.images import Preprocess
 from npu_emu.editing.adapting.job import AdaptJob
@@ -23,6 +24,8 @@ def adapt(
     *,
     preprocess: Preprocess | None = None,
     seconds: float | None = None,
+    metric: Metric | None = None,
+    accept: float | None = None,
     **options: Unpack[AllKeywords],
 ) -> Adaptation:
     """Write an equivalent model that ATC converts, and that passes `compare` on `soc`.
@@ -37,6 +40,8 @@ def adapt(
         precision: a --precision_mode or --precision_mode_v2 name.
         preprocess: how image files become inputs.
         seconds: end the search for nodes to keep after this long.
+        metric: as for `compare`.
+        accept: the least mean of that metric, which then decides whether the new model passes.
         **options: those of `load`. The new file is bound to the sizes in `input_shapes`.
 
     Returns:
@@ -63,4 +68,5 @@ def adapt(
         Options.from_keywords(soc, precision, **options),
         lambda loaded: Dataset(loaded.compiler.accepted_inputs, inputs, preprocess),
         seconds,
+        Task(metric, accept),
     ).run()

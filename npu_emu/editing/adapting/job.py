@@ -7,6 +7,7 @@ from pathlib import Path
 
 from npu_emu._base.arguments import as_tolerance
 from npu_emu._base.storage import guarded, scratch_folder
+from npu_emu.checks.accuracy.task import Task
 from npu_emu.checks.data.datasets import Dataset
 from npu_emu.editing.adapting.command import for_adapted_file, with_shapes_of_samples
 from npu_emu.editing.adapting.pipeline import rewrite
@@ -15,13 +16,7 @@ from npu_emu.editing.drafting.draft import Draft, Uncured
 from npu_emu.editing.drafting.files import OutputFiles
 from npu_emu.editing.drafting.housekeeping import remove_leftovers
 from npu_emu.editing.drafting.proof import Proof, prove
-from npu_emu.editing.precision.tuning import (
-    Samples,
-    Tuning,
-    compared,
-    find_kept_nodes,
-    rescale_overflows,
-)
+from npu_emu.editing.precision.tuning import Samples, Tuner, Tuning
 from npu_emu.errors import NoKernel, NpuEmuError, muted, require
 from npu_emu.frontend.onnx_io.file import ModelLike
 from npu_emu.frontend.options import Options
@@ -30,6 +25,7 @@ from npu_emu.frontend.reading import UnsupportedNodes
 from npu_emu.runtime import Model
 from npu_emu.runtime.loading import load_with
 from npu_emu.target.atc.command_rules import is_plain_path, spelling_breaches
+from npu_emu.target.atc.keywords import MODE_FLAGS
 
 _STILL_FREE = "The file keeps its free dimensions, and the command binds them as the samples do."
 _BIND_THEM = "Some edits need sizes, so --input_shape (input_shapes=) may cure more."
@@ -53,6 +49,7 @@ class AdaptJob:
     options: Options
     open_dataset: Callable[[Model], Dataset]
     seconds: float | None = None
+    task: Task = field(default_factory=Task)
 
     @guarded()
     def run(self) -> Adaptation:
@@ -121,31 +118,36 @@ class AdaptJob:
         if not proof.ok:
             return _Trial(path, proof)
         try:
-            comparison, survey = compared(load_with(path, options), (), dataset, samples)
+            tuner = Tuner(load_with(path, options), dataset, samples, self.task)
         except NoKernel as error:
             return _Trial(path, proof, Tuning(obstacle=str(error)))
         if dataset.is_random:  # Nothing is tuned to made-up values.
-            tuning = Tuning(sorted(survey.experiment.target.keep_dtype), comparison)
-            return _Trial(path, proof, tuning)
-        if kept := rescale_overflows(draft, survey, samples):
-            remove_leftovers(draft)
-            path, proof = written_and_proved()
-            if not proof.ok:
-                return _Trial(path, proof)
-            comparison, survey = compared(load_with(path, options), kept, dataset, samples)
-        tuning = find_kept_nodes(comparison, survey, dataset, samples, self.seconds)
-        return _Trial(path, proof, tuning)
+            return _Trial(path, proof, tuner.tuning)
+        for edit in tuner.rewrite_products, tuner.rescale:
+            changes = len(draft.changes)
+            edit(draft)
+            if len(draft.changes) > changes:
+                remove_leftovers(draft)
+                path, proof = written_and_proved()
+                if not proof.ok:
+                    return _Trial(path, proof)
+                tuner.compare(load_with(path, options))
+        tuner.choose_sounder_kernels(draft)
+        return _Trial(path, proof, tuner.find_kept_nodes(self.seconds))
 
     def _finish(
         self, draft: Draft, trial: _Trial, uncured: list[Uncured], given: Options, samples: Samples
     ) -> Adaptation:
         files, comparison = self.files, trial.tuning.comparison
-        kept = list(trial.tuning.keep_dtype) if comparison else sorted(given.target.keep_dtype)
+        target, reasons = trial.tuning.target or given.target, trial.tuning.reasons
+        kept = [*sorted(target.keep_dtype - reasons.keys()), *reasons]
         options = with_shapes_of_samples(given, draft, samples)
         sampled = options.typed != given.typed
         # ATC tests --output as it is typed, and the folder may as well be the current one.
         stem = files.stem if is_plain_path(files.stem.parent) else files.stem.name
-        options = replace(options, target=replace(options.target, keep_dtype=frozenset(kept)))
+        options = replace(options, target=target)
+        if target.implementation_modes != given.target.implementation_modes:
+            options = options.retyped(op_precision_mode=None, **dict.fromkeys(MODE_FLAGS))
         options = options.retyped(output=given.typed.get("output", str(stem)))
         flags, companions = options.atc_flags(files.stem)
         printed = options.retyped(**flags, model=str(files.model))
@@ -162,6 +164,7 @@ class AdaptJob:
             changes=draft.changes,
             uncured=uncured,
             keep_dtype=kept,
+            reasons=reasons,
             keep_dtype_file=files.keep_dtype if kept else None,
             proof=trial.proof,
             conversion=conversion,

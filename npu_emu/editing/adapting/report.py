@@ -1,12 +1,13 @@
 """The outcome of `adapt`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from npu_emu._base.reporting.reports import Block, Report, Verdict
+from npu_emu._base.reporting.reports import Block, Command, Report, Verdict
 from npu_emu.checks.accuracy import Comparison
 from npu_emu.editing.drafting.draft import Change, Uncured
 from npu_emu.editing.drafting.proof import Proof
@@ -14,6 +15,7 @@ from npu_emu.frontend.precheck import ConversionReport
 from npu_emu.frontend.precheck.findings import Finding, alike, describe_group
 
 _NAMES_SHOWN = 2
+_FIGURES = re.compile(r"-?\d[\d.e+-]*")
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +27,7 @@ class Adaptation(Report):
         changes: every edit, in order.
         uncured: what still stands between the new model and a right result on the device.
         keep_dtype: the nodes to keep, which are the lines of `keep_dtype_file`.
+        reasons: why each of those that you did not name is kept.
         proof: the new model against the original; None if the emulator cannot run the original.
         conversion: what `check_conversion` says of the new model.
         comparison: what `compare` says of it with `keep_dtype`, if it could be run.
@@ -34,6 +37,7 @@ class Adaptation(Report):
     changes: Sequence[Change]
     uncured: Sequence[Uncured]
     keep_dtype: list[str]
+    reasons: Mapping[str, str]
     keep_dtype_file: Path | None
     proof: Proof | None
     conversion: ConversionReport
@@ -76,13 +80,15 @@ class Adaptation(Report):
             yield f"compare: {self.comparison._headline()}"
         if self.keep_dtype:
             yield f"{self.keep_dtype_file} keeps {len(self.keep_dtype):,} node(s) in their dtype."
+            yield from _grouped(Uncured(name, "", why) for name, why in self.reasons.items())
         if self.comparison and self.comparison.search_stopped:
             yield (
                 "The search for nodes to keep was stopped before its end, so a longer one "
                 "(--seconds) may find a better list."
             )
         yield from self.notes
-        yield from ("", "Convert it with:" if self.ok else "Once that is cured:", self.atc_command)
+        yield from ("", "Convert it with:" if self.ok else "Once that is cured:")
+        yield Command(self.atc_command)
 
     def _warnings(self) -> list[Finding]:
         """List the warnings that are not already among the uncured findings."""
@@ -107,12 +113,15 @@ class Adaptation(Report):
 
 
 def _grouped(entries: Iterable[Change | Uncured]) -> Iterator[str]:
-    """One line for the entries that differ only in their node."""
+    """One line for the entries that differ only in their node and their figures."""
     groups = defaultdict(list)
     for entry in entries:
-        groups[entry.op_type, entry.message].append(entry.node)
-    for (op_type, message), nodes in groups.items():
-        names = ", ".join(repr(name) for name in nodes[:_NAMES_SHOWN] if name)
-        more = f" and {len(nodes) - _NAMES_SHOWN:,} more" if nodes[_NAMES_SHOWN:] else ""
-        subject = f"{op_type} {names}{more}".strip()
+        groups[
+            entry.op_type, (entry.node and _FIGURES.sub("", entry.message)) or entry.message
+        ].append(entry)
+    for (op_type, _), group in groups.items():
+        names = ", ".join(repr(entry.node) for entry in group[:_NAMES_SHOWN] if entry.node)
+        more = f" and {len(group) - _NAMES_SHOWN:,} more" if group[_NAMES_SHOWN:] else ""
+        subject, message = f"{op_type} {names}{more}".strip(), group[0].message
+        message += ", or the like" * any(entry.message != message for entry in group)
         yield f"  {subject}: {message}" if subject else f"  {message}"

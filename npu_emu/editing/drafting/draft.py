@@ -16,7 +16,7 @@ from npu_emu.frontend.onnx_io.tensors import contents
 from npu_emu.frontend.onnx_io.values import subgraphs
 from npu_emu.frontend.registry import has_custom_parser
 
-Kind = Literal["graph", "opset", "replace", "fold", "attribute", "int64", "rescale"]
+Kind = Literal["graph", "opset", "replace", "fold", "attribute", "int64", "rescale", "mode"]
 
 
 @dataclass(frozen=True)

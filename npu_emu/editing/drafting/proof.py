@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from npu_emu._base.reporting.progress import track
-from npu_emu.checks.accuracy.experiment import Arrays, Experiment
+from npu_emu.checks.accuracy.experiment import Experiment
+from npu_emu.checks.accuracy.judge.sample import Arrays
 from npu_emu.checks.data.datasets import Sample, Unusable
 from npu_emu.editing.int8 import in_step
 from npu_emu.errors import NpuEmuError
@@ -95,9 +96,7 @@ def _outputs(
         stepper = experiment.stepper(experiment.references[dtype], sample, checks_indices=True)
     else:
         stepper = in_step.InStep(experiment.references[dtype], sample.feeds, integers)
-    for _ in stepper.steps():
-        pass
-    return stepper.outputs()
+    return stepper.finish()
 
 
 def _worst(actual: Arrays, wanted: Arrays) -> tuple[float, str]:

@@ -1,4 +1,4 @@
-"""Brings a product into fp16's range by a power of two, and undoes that in float32."""
+"""Brings what a kernel holds into fp16's range, by a power of two that is then undone."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from npu_emu.checks.accuracy.ranges import ValueRange
+from npu_emu.checks.accuracy.nodes.ranges import ValueRange
 from npu_emu.editing.drafting.draft import Draft
 from npu_emu.editing.drafting.site import Operand, Site
 from npu_emu.frontend.onnx_io.values import contents, extents
@@ -19,6 +19,8 @@ _TOO_LARGE, _AIM = _LARGEST / 2, _LARGEST / 4
 _LEAST_TYPICAL = 16 * _SMALLEST_NORMAL
 # Such an operand, a transposed weight say, is not known to bear any halving.
 _UNMEASURED = ValueRange(typical=0.0)
+_MOST_DOUBLINGS = 15  # The factor itself must fit fp16.
+_UNDONE = "computed at 2^-{} of its size, which a Mul undoes"
 
 
 def rescale_products(
@@ -34,6 +36,36 @@ def rescale_products(
         if is_product and node.name in candidates and node.outputs[0].dtype is ir.DataType.FLOAT:
             kept += _rescale(Site(draft, node), ranges)
     return kept
+
+
+def rescale_kernels(
+    draft: Draft, ranges: Mapping[str, ValueRange], candidates: Collection[str]
+) -> None:
+    """For those of the `candidates` whose kernels leave fp16's range though their operands fit."""
+    for node in draft.nodes():
+        rescale = {"AveragePool": _rescale_pool, "NonMaxSuppression": _enlarge_boxes}.get(
+            node.op_type
+        )
+        if rescale and not node.domain and node.name in candidates:
+            site = Site(draft, node)
+            rescale(site, _range(site.input(0), ranges).peak)
+
+
+def _rescale_pool(site: Site, peak: float) -> None:
+    """The kernel holds the sum of a window."""
+    if shift := _shift(peak * math.prod(site.get("kernel_shape"))):
+        x, ones = site.input(0), _unfusable_shape(site.input(0))
+        [pooled] = site.again(site.op("Mul", x, site.scalar(2.0**-shift).reshape(ones)))
+        site.draft.note("rescale", site.node, _UNDONE.format(shift))
+        site.replace_with(site.op("Mul", pooled, site.scalar(2.0**shift).reshape(ones)))
+
+
+def _enlarge_boxes(site: Site, peak: float) -> None:
+    """The kernel shrinks boxes until small ones have no area. An IoU has no unit."""
+    if peak and (shift := min(math.floor(math.log2(_AIM / peak)), _MOST_DOUBLINGS)) > 0:
+        boxes = site.op("Mul", site.input(0), site.scalar(2.0**shift))
+        site.draft.note("rescale", site.node, f"it reads its boxes at 2^{shift} times their size")
+        site.replace_with(site.again(boxes, *site.node.inputs[1:]))
 
 
 def _rescale(site: Site, ranges: Mapping[str, ValueRange]) -> list[str]:
@@ -53,7 +85,7 @@ def _rescale(site: Site, ranges: Mapping[str, ValueRange]) -> list[str]:
     scaled = [_divided(site, x, shift) for x, shift in zip(node.inputs, [*shifts, total])]
     [product] = site.again(*scaled)
     factor = np.full(_unfusable_shape(product), 2.0**total, np.float32)
-    site.draft.note("rescale", node, f"computed at 2^-{total} of its size, which a Mul undoes")
+    site.draft.note("rescale", node, _UNDONE.format(total))
     site.replace_with(site.op("Mul", product, factor))
     return [each.name or "" for each in site.built if each.op_type == "Mul"]
 

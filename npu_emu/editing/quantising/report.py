@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from npu_emu._base.reporting.reports import Block, Report, Table
+from npu_emu._base.reporting.reports import Block, Command, Report, Table
 from npu_emu.checks.data.records import Record
 
 _SHOWN_ROWS = 10
@@ -47,4 +47,4 @@ class Quantisation(Report):
                 f"Layers that stay in float{some}", ("layer", "because"), rows[:_SHOWN_ROWS]
             )
         yield "Next: `compare` with --float_model (float_model=) measures what int8 loses."
-        yield from ("Once `check` passes it, convert it with:", self.atc_command)
+        yield from ("Once `check` passes it, convert it with:", Command(self.atc_command))

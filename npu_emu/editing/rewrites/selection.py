@@ -7,7 +7,11 @@ from npu_emu.editing.drafting.rules import Rule
 from npu_emu.editing.drafting.site import Results, Site
 
 _LOWEST = np.finfo(np.float32).min
-_NMS_DEFAULTS = np.zeros(1, np.int64), np.zeros(1, np.float32), np.full(1, _LOWEST)
+_NMS_DEFAULTS: tuple[np.ndarray, ...] = (
+    np.zeros(1, np.int64),
+    np.zeros(1, np.float32),
+    np.full(1, _LOWEST),
+)
 _TAKE_ANY_INDEX = "Cast", "Gather", "GatherElements", "ScatterElements"
 
 

@@ -47,7 +47,7 @@ class Numerics:
     hf32_matmul: bool
     mixlist: MixList
     _takes_steps: bool
-    _reading: Reading | None
+    _readings: tuple[Reading, ...]
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Numerics:
             hf32_matmul=on_chip and has_hf32 and hf32_matmul,
             mixlist=mixlist,
             _takes_steps=on_chip,
-            _reading=None,
+            _readings=(),
         )
 
     def __repr__(self) -> str:
@@ -107,21 +107,22 @@ class Numerics:
         """What a kernel asks when its steps vary by chip."""
         if self.is_reference:
             return FORMULAS
-        return _forms(self.chip.architecture, self._takes_steps, self._reading)
+        return _forms(self.chip.architecture, self._takes_steps, self._readings)
 
     def by_formula(self) -> Self:
         """Give the same dtypes and overflow, with each operator's formula for Huawei's steps."""
         return self._with(_takes_steps=False)
 
-    def under(self, reading: Reading | None) -> Self:
-        """Give the same chip and mode under the other reading of one open fact, or of none."""
+    def under(self, *readings: Reading) -> Self:
+        """Give the same chip and mode under the other reading of these open facts."""
         own = self.chip.architecture.forms
-        matters = reading and self._takes_steps and reading.applied_to(own) != own
-        return self._with(_reading=reading if matters else None)
+        matter = (each for each in readings if self._takes_steps and each.applied_to(own) != own)
+        return self._with(_readings=tuple(matter))
 
     def for_op_type(self, op_type: str) -> Self:
-        """Drop a reading that cannot touch this operator, which then needs no new compilation."""
-        return self.under(None) if self._reading and op_type not in self._reading.op_types else self
+        """Drop the readings that cannot touch an operator, which then needs no new compilation."""
+        own = (each for each in self._readings if op_type in each.op_types)
+        return self.under(*own) if self._readings else self
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)
@@ -212,8 +213,12 @@ class Numerics:
 
 
 @cache
-def _forms(architecture: Architecture, takes_steps: bool, reading: Reading | None) -> KernelForms:
-    forms = reading.applied_to(architecture.forms) if reading else architecture.forms
+def _forms(
+    architecture: Architecture, takes_steps: bool, readings: tuple[Reading, ...]
+) -> KernelForms:
+    forms = architecture.forms
+    for reading in readings:
+        forms = reading.applied_to(forms)
     return forms if takes_steps else replace(forms, **vars(NO_STEPS))
 
 

@@ -48,8 +48,9 @@ class TiledRunner:
     def run(self, env: dict[str, Any], params: Mapping[str, Any]) -> None:
         """Adds the graph's outputs to `env`, which has its inputs."""
         if not params and not is_traced(env):
-            return self._program.run(env)
-        return self._program.apply(env, params)
+            self._program.run(env)
+        else:
+            self._program.apply(env, params)
 
     def run_node(self, node: Node, inputs: Tensors) -> Sequence[Tensor]:
         return Executor(self.numerics, checks_indices=False).evaluate(self._cut[node.name], inputs)

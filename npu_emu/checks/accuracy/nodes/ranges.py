@@ -7,12 +7,9 @@ import numpy as np
 
 from npu_emu.compiler.graph import OnnxOutput
 from npu_emu.layout import Tensor
-from npu_emu.layout.tensor import to_numpy
-from npu_emu.ops import Add, Mul, RealDiv
+from npu_emu.ops import Add
 from npu_emu.runtime.stepping import Step
 from npu_emu.target.numerics.dtypes import is_float
-
-_SMALL_GAIN = 0.03
 
 
 @dataclass
@@ -28,16 +25,16 @@ class Ranges:
 
     Attributes:
         of_outputs: the range of each float output of an ONNX node.
+        shapes: the shape of each of those, on the latest sample.
         peaks: for each ONNX node, the largest finite magnitude that it reads or writes.
         overflowing: the nodes that made an inf or a NaN of finite values, on the latest sample.
-        small_gains: for each node that scales by a constant, where that is far below its largest.
     """
 
     def __init__(self) -> None:
         self.of_outputs: dict[OnnxOutput, ValueRange] = {}
+        self.shapes: dict[OnnxOutput, tuple[int, ...]] = {}
         self.peaks: dict[str, float] = {}
         self.overflowing: set[str] = set()
-        self.small_gains: dict[str, np.ndarray] = {}
         self._weight_sizes: dict[tuple[str, int], tuple[float, bool]] = {}
 
     def too_large_for_fp16(self) -> set[str]:
@@ -50,13 +47,13 @@ class Ranges:
             if value and tensor and value.is_weight:
                 if (node.name, at) not in self._weight_sizes:
                     self._weight_sizes[node.name, at] = _peak(tensor)
-                    self._note_gains(step, tensor)
                 read.append(self._weight_sizes[node.name, at])
             elif tensor:
                 read.append(_peak(tensor))
         written = list(map(_peak, step.outputs))
         for held, tensor, (peak, _) in zip(node.onnx_outputs, step.outputs, written):
             if held and is_float(tensor.desc.dtype):
+                self.shapes[held] = tensor.desc.origin_shape
                 seen = self.of_outputs.setdefault(held, ValueRange())
                 seen.peak = max(seen.peak, peak)
                 seen.typical = min(seen.typical, min(_root_mean_square(tensor), peak) or math.inf)
@@ -66,14 +63,6 @@ class Ranges:
         made = all(finite for _, finite in read) and not all(finite for _, finite in written)
         if made and not _adds_masks(step):
             self.overflowing.update(node.origins)
-
-    @np.errstate(all="ignore")
-    def _note_gains(self, step: Step, constant: Tensor) -> None:
-        op = step.node.op
-        if isinstance(op, Mul | RealDiv) and constant.desc.size > 1:
-            gains = np.abs(to_numpy(constant).astype(float)) ** (1 if isinstance(op, Mul) else -1)
-            if (small := gains < _SMALL_GAIN * gains.max()).any():
-                self.small_gains[step.node.name] = small
 
 
 def _peak(tensor: Tensor) -> tuple[float, bool]:

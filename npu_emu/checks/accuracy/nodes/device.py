@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from npu_emu._base.arguments import as_path
 from npu_emu._base.storage import PathLike
-from npu_emu.checks.accuracy.layers import Port
+from npu_emu.checks.accuracy.nodes.layers import Port
 from npu_emu.checks.data.dump_names import Members, NodeNames
 from npu_emu.checks.data.dumps import Dump, DumpFile, find_dumps, read_dump
 from npu_emu.checks.metrics import Metrics, measure

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from npu_emu._base.reporting.reports import Command
 from npu_emu._base.storage import shell_word
-from npu_emu.checks.accuracy.experiment import Experiment, Reference
-from npu_emu.checks.accuracy.int8_graphs import (
+from npu_emu.checks.accuracy.experiment import Experiment, Witness
+from npu_emu.checks.accuracy.int8.findings import Int8Findings, Int8Layer
+from npu_emu.checks.accuracy.int8.graphs import (
     LayerPair,
     pair_layers,
     side_by_side,
     with_float_layers,
 )
-from npu_emu.checks.accuracy.int8_report import Int8Findings, Int8Layer
+from npu_emu.checks.accuracy.judge.sample import Reference
 from npu_emu.checks.accuracy.survey import Survey
 from npu_emu.compiler.passes import Target
 from npu_emu.errors import blame, require, require_known
@@ -28,6 +30,7 @@ from npu_emu.runtime.compiler import Compiler
 from npu_emu.target.numerics import REFERENCE
 
 _WITNESSES, _MOST_TRIALS = 4, 48
+_INT8_ROUNDOFF = 1 / 32  # Half a step is about this share of a typical value.
 _SPREAD = (
     "In int8, any rounding moves some values by a whole step, and later layers spread that, so "
     "this may be int8's own noise. Next: --float_model (float_model=) finds the layers to blame."
@@ -45,7 +48,7 @@ class Int8Check:
 
     def __init__(self, experiment: Experiment, float_model: Model | ModelLike | None) -> None:
         self._experiment, self._deploy = experiment, experiment.model.compiler
-        self._witnesses: list[tuple[float, Reference]] = []
+        self._measured: set[int] = set()
         self.notes: list[str] = []
         self._floats = None if float_model is None else self._loaded(float_model)
         if self._floats:
@@ -53,6 +56,7 @@ class Int8Check:
             self._pairs, self._unpaired = pair_layers(*graphs)
             probe = side_by_side(*graphs, self._pairs)
             self._probe = _exact(self._floats, probe, (*graphs[1].outputs, *probe.outputs))
+            self._exact = self._floats.retarget(Target(REFERENCE, all_exact=True))
             self._totals = np.zeros((len(self._pairs), 4))
 
     def with_float_outputs(self, reference: Reference) -> Reference:
@@ -63,17 +67,12 @@ class Int8Check:
             arrays = self._probe(reference.sample.feeds)
         by_name = dict(zip(self._floats.output_names, arrays))
         results = iter(arrays[len(by_name) :])
-        for totals, pair, *tensors in zip(self._totals, self._pairs, results, results, results):
-            totals += _measured(pair, *tensors)
-        return replace(reference, outputs={name: by_name[name] for name in reference.outputs})
-
-    def add(self, survey: Survey, reference: Reference) -> None:
-        """Keep the sample that `survey` has just judged, if it is among the worst."""
-        if self._floats and reference.sample.index in survey.unsound:
-            shortfall = reference.shortfall(survey.judgements[-len(reference.outputs) :])
-            self._witnesses.append((shortfall, reference))
-            self._witnesses.sort(key=lambda witness: -witness[0])
-            del self._witnesses[_WITNESSES:]
+        if reference.sample.index not in self._measured:
+            self._measured.add(reference.sample.index)
+            for totals, pair, *tensors in zip(self._totals, self._pairs, results, results, results):
+                totals += _measured(pair, *tensors)
+        outputs = {name: by_name[name] for name in reference.outputs}
+        return replace(reference, outputs=outputs, exact=self._exact, roundoff=_INT8_ROUNDOFF)
 
     def findings(self, survey: Survey) -> Int8Findings | None:
         if self._floats is None:
@@ -93,11 +92,11 @@ class Int8Check:
                 "match no node of the float model's main graph, and are not measured singly."
             )
         worst_first = sorted(zip(layers, self._pairs), key=lambda both: -both[0].own_error)
-        if not survey.witness:
+        if not (witness := survey.tally.witness(_WITNESSES)):
             return Int8Findings(layers, [], measured=True)
-        left = self._search([pair for _, pair in worst_first])
+        left = self._search([pair for _, pair in worst_first], witness)
         names = None if left is None else [p.layer.name for p in self._pairs if p in left]
-        self.notes.append(self._advice(names))
+        self.notes.append(self._advice(names, len(witness.references)))
         return Int8Findings(layers, names, measured=True)
 
     def _loaded(self, model: Model | ModelLike) -> Compiler:
@@ -122,10 +121,10 @@ class Int8Check:
             )
         return model.compiler
 
-    def _search(self, candidates: list[LayerPair]) -> list[LayerPair] | None:
+    def _search(self, candidates: list[LayerPair], witness: Witness) -> list[LayerPair] | None:
         """Bisects for the last of the worst layers that is needed, keeps it, and starts again."""
         needed: list[LayerPair] = []
-        if not (candidates and self._passes(candidates)):
+        if not (candidates and self._passes(candidates, witness)):
             return None
         trials = 0
         while candidates and trials < _MOST_TRIALS:
@@ -133,30 +132,30 @@ class Int8Check:
             low, high = -1 if needed else 0, len(candidates)
             while high - low > 1:
                 middle, trials = 0 if low < 0 else (low + high) // 2, trials + 1
-                passes = self._passes([*needed, *candidates[:middle]])
+                passes = self._passes([*needed, *candidates[:middle]], witness)
                 low, high = (low, middle) if passes else (middle, high)
             needed, candidates = [*needed, *candidates[:high][-1:]], candidates[:high][:-1]
         if candidates:
             self.notes.append(f"The search ended after {trials} runs, so fewer layers may do.")
         return [*needed, *candidates]
 
-    def _passes(self, in_float: Sequence[LayerPair]) -> bool:
+    def _passes(self, in_float: Sequence[LayerPair], witness: Witness) -> bool:
         assert self._floats is not None
         source = self._deploy.source
         graph = with_float_layers(source.graph, self._floats.source.graph, in_float)
         variant = Compiler(replace(source, graph=graph), self._deploy.options)
-        return all(self._experiment.shortfall(variant, each) < 1 for _, each in self._witnesses)
+        return self._experiment.shortfall(variant, witness) < 1
 
-    def _advice(self, names: Sequence[str] | None) -> str:
+    def _advice(self, names: Sequence[str] | None, samples: int) -> str:
         if names is None:
             return (
                 "It does not pass with every matched layer in float either: compare the float "
                 "model by itself, and check that the deploy model was made of it."
             )
         flags = " ".join(shell_word(f"--skip={name}") for name in names)
-        return (
+        return Command(
             f"With {len(names):,} of {len(self._pairs):,} layers in float, a rerun passes on the "
-            f"worst {len(self._witnesses)} sample(s). Next: quantise again with {flags}"
+            f"worst {samples} sample(s). Next: quantise again with {flags}"
         )
 
 

@@ -1,5 +1,6 @@
 """The result of a comparison."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
@@ -8,19 +9,22 @@ from npu_emu._base.arguments import as_path
 from npu_emu._base.reporting.page import folded_table, html_page
 from npu_emu._base.reporting.reports import Block, Report, Table, Verdict, blocks_as_html
 from npu_emu._base.storage import PathLike, write_file
-from npu_emu.checks.accuracy.charts import error_chart, range_chart
-from npu_emu.checks.accuracy.device import DeviceTensor
-from npu_emu.checks.accuracy.int8_report import Int8Findings
-from npu_emu.checks.accuracy.probe import Effect, LostWeight
-from npu_emu.checks.accuracy.ranges import ValueRange
-from npu_emu.checks.accuracy.scores import Score
-from npu_emu.checks.accuracy.selection import Survivors
-from npu_emu.checks.accuracy.verdict import OutputVerdict
+from npu_emu.checks.accuracy.int8.findings import Int8Findings
+from npu_emu.checks.accuracy.judge.verdict import OutputVerdict
+from npu_emu.checks.accuracy.nodes.device import DeviceTensor
+from npu_emu.checks.accuracy.nodes.probe import Effect, LostWeight
+from npu_emu.checks.accuracy.nodes.ranges import ValueRange
+from npu_emu.checks.accuracy.nodes.survivors import Survivors
+from npu_emu.checks.accuracy.readings import OpenReading
+from npu_emu.checks.accuracy.reporting.charts import error_chart, range_chart
+from npu_emu.checks.accuracy.task import Score
 from npu_emu.checks.data.datasets import Unusable
 from npu_emu.checks.metrics import COLUMNS, Metrics
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 
+_KEEP = "Next: --suggest_keep_dtype FILE, or suggest_keep_dtype(), finds nodes to keep."
+_ADAPT = "Next: keep_dtype cannot widen this node on this chip; `npu-emu adapt` tries other cures."
 _SHOWN_ROWS, _PAGE_ROWS = 6, 10
 _BRIEF = (
     "node",
@@ -85,7 +89,7 @@ class Comparison(Report):
 
     Attributes:
         verdict: "pass", "fail" or "inconclusive".
-        stretch: if the outputs fail, the nodes from `first_bad` to where its values would be
+        stretch: if the outputs do not pass, the nodes from `first_bad` to where its values would be
             back in range.
         worst_sample: the name of the sample that is furthest from passing, on which `first_bad`
             was found.
@@ -95,6 +99,9 @@ class Comparison(Report):
         search_stopped: whether time or an interrupt ended that search early.
         random_inputs: whether the inputs were made up, so that it cannot pass.
         scores: the means of `metric` for both runs.
+        accept: the least of those that passes, if they decide.
+        open_readings: the facts about the device that the verdict depends on, and that are open.
+        can_keep: whether the chip can keep `first_bad` in float32.
         int8: for a deploy model, its `layers` with their `own_error` and `clipped`, and the names
             to `leave_in_float`.
     """
@@ -123,6 +130,9 @@ class Comparison(Report):
     int8: Int8Findings | None = None
     search_stopped: bool = False
     random_inputs: bool = False
+    accept: float | None = None
+    open_readings: Sequence[OpenReading] = ()
+    can_keep: bool = False
 
     _kind = "comparison"
 
@@ -226,26 +236,44 @@ class Comparison(Report):
 
     def _headline(self) -> str:
         failing = self.outputs if self.verdict == "fail" else []
+        if self.verdict == "inconclusive":
+            return f"INCONCLUSIVE: {self.doubts[0]}{'' if self.doubts[0].endswith('?') else '.'}"
+        if by_metric := self._by_metric():
+            return by_metric
         if own := self.int8 and self.int8.headline(self.numerics, self.ok, failing, self.samples):
             return own
-        if self.first_bad:
+        if self.first_bad and any(judgement.fails for judgement in self.outputs):
             return f"FAIL: node {self.first_bad!r} breaks the outputs on {self.numerics}."
         if self.ok:
             samples = f" on {self.samples:,} samples" if self.samples > 1 else ""
             return f"PASS: the outputs on {self.numerics} agree with the reference{samples}."
-        if self.verdict == "inconclusive":
-            return f"INCONCLUSIVE: {self.doubts[0]}{'' if self.doubts[0].endswith('?') else '.'}"
         other = "the device" if any(t.is_suspect for t in self.device) else "the reference"
         if any(judgement.fails for judgement in self.expected):
             other = "your expected outputs"
         return f"FAIL: the emulation of {self.numerics} differs from {other}."
+
+    def _by_metric(self) -> str | None:
+        if self.accept is None or not self.scores or any(each.fails for each in self.outputs):
+            return None
+        score = min(self.scores, key=lambda each: (each.emulated >= self.accept, each.emulated))  # type: ignore[operator]
+        mean = f"{score.metric} is {score.emulated:.5g} on {self.numerics}"
+        if self.ok:
+            return f"PASS: {mean}, over {self.samples:,} sample(s); {self.accept:g} is accepted."
+        if score.emulated >= self.accept:
+            return None
+        if not score.reference >= self.accept:
+            own = f"the reference's {score.reference:.5g}"
+            return f"FAIL: {mean}, and {own} is below {self.accept:g} too."
+        culprit = f", by node {self.first_bad!r}" if self.first_bad else ""
+        return f"FAIL: {mean}, below {self.accept:g}{culprit}."
 
     def _cause(self) -> Iterator[str]:
         fusions = [f for f in self.fusions if self.first_bad in f.nodes and not f.obstacle]
         names = {self.first_bad, *(name for fusion in fusions for name in fusion.nodes)}
         if culprit := next((row for row in self.nodes if row.node in names), None):
             what = f"node, fused by {fusions[0].name}" if fusions else culprit.op_type
-            yield f"In this {what}, {_what_it_loses(culprit)}."
+            what = f"this {what}" if self.verdict == "fail" else f"node {self.first_bad!r}"
+            yield f"In {what}, {_what_it_loses(culprit)}."
             if len(self.stretch) > _PAGE_ROWS and not culprit.effect.overflowed:
                 yield (
                     f"It is not alone: the error builds up over the {len(self.stretch):,} nodes "
@@ -263,7 +291,7 @@ class Comparison(Report):
 
     def _advice(self) -> Iterator[str]:
         if self.first_bad and not (self.searched or self.int8 or self.random_inputs):
-            yield "Next: --suggest_keep_dtype FILE, or suggest_keep_dtype(), finds nodes to keep."
+            yield _KEEP if self.can_keep else _ADAPT
         yield from self.notes
         if not self.first_bad and any(judgement.fails for judgement in self.expected):
             yield "Precision is not the cause: check the inputs, preprocessing and export."
@@ -273,7 +301,7 @@ class Comparison(Report):
             yield f"Values overflow in {count:,} of the nodes, but that does not reach the outputs."
         excused = {j.output: j for j in reversed(self.outputs) if j.excuse and self.ok}
         for output, judgement in list(excused.items())[:_SHOWN_ROWS]:
-            yield f"Output {output!r} has {judgement.remark}, which passes: {judgement.excuse}."
+            yield f"Output {output!r}: {judgement.remark}. That passes: {judgement.excuse}."
 
     def _worst_nodes(self, most: int) -> Table:
         def harm(row: NodeRow) -> tuple[bool, bool, float]:
@@ -284,12 +312,25 @@ class Comparison(Report):
                 effect.own_error,
             )
 
-        worst = {id(row) for row in sorted(self.nodes, key=harm, reverse=True)[:most]}
-        records = (_record(row) for row in self.nodes if id(row) in worst)
+        alike: dict[tuple[str, ...], list[NodeRow]] = {}
+        for row in sorted(self.nodes, key=harm, reverse=True):
+            role = re.sub(r"\d+", "", row.node), row.op_type, row.tensor, str(row.output)
+            alike.setdefault(role, []).append(row)
+        others = {id(rows[0]): len(rows) - 1 for rows in list(alike.values())[:most]}
+        shown = [
+            [
+                row.node + f" (+{others[id(row)]})" * bool(others[id(row)]),
+                *map(_record(row).get, _BRIEF[1:]),
+            ]
+            for row in self.nodes
+            if id(row) in others
+        ]
         title = (
-            f"The {len(worst)} nodes of {len(self.nodes):,} that lose most, in the model's order"
+            f"The {len(shown)} nodes of {len(self.nodes):,} that lose most, in the model's order"
         )
-        return Table(title, _HEADINGS, [[record[key] for key in _BRIEF] for record in records])
+        return Table(
+            title + " (+N: repeats that lose less)" * any(others.values()), _HEADINGS, shown
+        )
 
     def _device_blocks(self, most: int | None) -> Iterator[Block]:
         if self.device:

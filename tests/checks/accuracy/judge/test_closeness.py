@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from npu_emu.checks.accuracy.paths import OutputPath
-from npu_emu.checks.accuracy.verdict import Criterion
+from npu_emu.checks.accuracy.judge.verdict import deviation
 from npu_emu.checks.metrics import measure
 from tests.support.oracle import normal
 
-PLAIN = OutputPath(frozenset(), False, False, (), False, False, None)
-
 
 def ruling(x, y, **known):
-    return Criterion(PLAIN, **known).judge(np.float32(x), np.float32(y), [])[0]
+    """With no noise known, none excuses an element."""
+    return deviation(np.float32(x), np.float32(y), **known)
 
 
 def as_fp16_leaves_it(y, noise=2e-3):
@@ -42,7 +40,7 @@ FAULTS = {
     r"\[:, :, 5\]": with_changed(DETECTIONS, np.s_[..., 5], 0.25),
     r"\[:, 5, :\]": with_changed(DETECTIONS.transpose(0, 2, 1), np.s_[:, 5], 0.25),
     r"\[77, :\]": with_changed(normal(2000, 16), 77, 0),
-    r"\[3, 20, :\]": with_changed(normal(40, 50, 16), (3, 20), 0),
+    r"\[3, :, :\]|\[:, 20, :\]": with_changed(normal(40, 50, 16), (3, 20), 0),
     "differences along axis 2|loses a lead": (np.float16(LOGITS - 1500), LOGITS - 1500),
     "differences along axis 1": (np.float16(CLASS_MAP), CLASS_MAP),
 }
@@ -78,15 +76,9 @@ def test_one_row_of_logits_under_an_offset_is_found_among_sound_ones():
         with_changed(np.float32([[310, 120, 505, 400, 0.9, 0.2, 0.1]]), (0, 4), 0.5),
     ],
 )
-def test_one_wrong_score_is_a_fault_where_values_overflow_on_its_way(pair):
-    assert ruling(*pair, overflows=True).severity >= 1
-
-
-def test_a_threshold_that_falls_differently_may_move_a_few_elements():
-    scores = np.abs(normal(400, 20))
-    x, y = with_changed(np.where(scores > 0.5, scores, 0), (3, slice(2)), [0.5, 0.5])
-    assert ruling(x, y).severity >= 1
-    assert ruling(x, y, flips=True).severity < 1
+def test_one_wrong_score_is_a_fault_unless_rounding_the_data_explains_it(pair):
+    assert ruling(*pair).severity >= 1
+    assert ruling(*pair, beyond_noise=np.zeros_like).severity < 1
 
 
 DEAD_CHANNELS = 50 * normal(1, 30, 30, 40) - 50 * np.linspace(0, 4, 40, dtype="f")
@@ -106,10 +98,9 @@ HEALTHY = {
 }
 
 
-@pytest.mark.parametrize("overflows", [False, True])
 @pytest.mark.parametrize("name", HEALTHY)
-def test_what_fp16_only_rounds_is_not_flagged(name, overflows):
-    found = ruling(*HEALTHY[name], overflows=overflows)
+def test_what_fp16_only_rounds_is_not_flagged(name):
+    found = ruling(*HEALTHY[name])
     assert found.severity < 1, found.remark
 
 
@@ -120,13 +111,13 @@ SPARSE_SCORES[:6, 4] = 0.7
 @pytest.mark.parametrize("table", [DETECTIONS[0, :4], SPARSE_SCORES], ids=["few rows", "sparse"])
 def test_a_column_of_few_scores_has_its_own_scale(table):
     assert ruling(*with_changed(table, np.s_[:, 4], table[:, 4] / 2)).severity >= 1
-    assert ruling(np.float16(table), table) == (pytest.approx(0, abs=0.1), "", "", "")
+    assert ruling(np.float16(table), table) == (pytest.approx(0, abs=0.1), "")
 
 
-def test_one_lost_element_is_a_doubt_even_where_nothing_overflows():
+def test_one_lost_element_is_found_and_placed():
     found = ruling(*with_changed(normal(300, 300) + 0.5, (7, 9), 1.5 + normal(300, 300)[7, 9]))
-    assert found.severity < 1
-    assert "[7, 9] is off by 1" in found.doubt
+    assert found.severity >= 1
+    assert "[7, 9] is off by 1" in found.remark
 
 
 @pytest.mark.parametrize("fill", [-1e4, -1e9, np.finfo("f").min, -np.inf])
@@ -146,12 +137,7 @@ def test_a_saturated_value_fails_however_close_it_is(large):
     assert ruling(np.clip(y, -65504, 65504), y).remark == "1 of 4 values are saturated"
 
 
-def test_a_sparse_mask_is_judged_without_its_background():
-    def judged(lost, **known):
-        y = np.arange(100_000) < 200
-        return Criterion(PLAIN, **known).judge(y & (np.arange(y.size) >= lost), y, [])[0]
-
-    assert judged(100).remark == "100 of the 200 that are not False differ"
-    assert judged(100).severity >= 1 > judged(2).severity
-    assert not judged(2).doubt
-    assert judged(2, overflows=True).doubt
+def test_whole_numbers_and_bools_must_be_equal():
+    y = np.arange(100_000) < 200
+    assert deviation(y & (np.arange(y.size) >= 2), y) == (4, "2 of 100,000 differ")
+    assert deviation(y, y) == (0, "")

@@ -6,7 +6,6 @@ import pytest
 from onnx import TensorProto, helper
 
 import npu_emu as npu
-from npu_emu.checks.accuracy.selection import match_rows
 from tests.support.data import cases
 from tests.support.faults import step
 from tests.support.oracle import make_model, normal
@@ -14,7 +13,7 @@ from tests.support.oracle import make_model, normal
 CULPRITS = {
     "float16_file_overflows": ("sq_node", "off by"),
     "order_is_the_result": ("s_node", "confuses keys"),
-    "scores_beside_boxes": ("sq_node", "part 2 of its 2"),
+    "scores_beside_boxes": ("sq_node", "[:, :, 4] is off"),
 }
 
 
@@ -82,8 +81,13 @@ def test_an_overflow_that_moves_an_output_only_a_little_still_fails(soc):
 
 
 def test_rounding_in_a_node_whose_overflow_is_harmless_is_not_laid_to_that_overflow():
-    nodes = [step("Add", "x mask", "masked"), step("Softmax", "@masked", "softmax")]
-    report = compared(nodes, normal(4, 16) - 50, {"mask": np.float32([0] * 14 + [-65500] * 2)})
+    nodes = [
+        step("Add", "x mask", "masked"),
+        step("Softmax", "@masked", "softmax"),
+        step("Mul", "@softmax gain", "gain"),
+    ]
+    weights = {"mask": np.float32([0] * 14 + [-65500] * 2), "gain": np.float32(50)}
+    report = compared(nodes, normal(4, 16) - 50, weights)
     assert (report.ok, report.outputs[0].severity > 0.1) == (True, True)
     assert "does not reach the outputs" in str(report)
 
@@ -136,11 +140,11 @@ def test_an_order_that_is_the_result_fails_though_the_same_items_are_picked():
     assert ranked(keys - 30000, 5).ok
 
 
-def test_swapped_near_ties_pass_with_the_reason_unless_the_order_is_all_there_is():
+def test_swapped_near_ties_pass_with_the_reason():
     report = ranked(NEAR_TIES, 5)
     assert report.ok
     assert "swaps only near ties" in str(report)
-    assert ranked(NEAR_TIES, 30).verdict == "inconclusive"
+    assert ranked(NEAR_TIES, 30).ok
 
 
 def test_one_wrong_argmax_in_hundreds_fails_unless_it_is_a_near_tie():
@@ -159,18 +163,6 @@ def test_logits_under_an_offset(offset, first_bad):
     report = compared(nodes, normal(1, 3, 16), weights)
     assert report.outputs[0].metrics.cosine > 0.9999
     assert report.first_bad == first_bad
-
-
-def test_wrong_scores_do_not_hide_behind_the_boxes_of_reordered_rows():
-    rows = np.abs(normal(20, 5)) * np.float32([600, 600, 600, 600, 0.5])
-    assert match_rows(np.float16(rows[::-1]), rows, exactly=False) == (20, 20)
-    assert match_rows(rows[::-1] * np.float32([1, 1, 1, 1, 0]), rows, exactly=False)[0] < 5
-
-
-def test_padding_does_not_outnumber_the_rows_that_are_lost():
-    rows = np.pad(np.abs(normal(3, 5)), [(0, 97), (0, 0)])
-    assert match_rows(rows * (np.arange(100) > 1)[:, None], rows, exactly=False)[0] < 3
-    assert match_rows(rows[::-1], rows, exactly=False) == (3, 3)
 
 
 @pytest.mark.parametrize(("offset", "first_bad"), [(0, None), (3000, "shift")])
@@ -196,7 +188,7 @@ def test_two_classes_may_tie_but_not_under_an_offset():
     assert compared(ARGMAX, logits).verdict != "pass"
 
 
-def test_a_swap_that_is_small_beside_the_spread_but_large_for_rounding_is_a_doubt():
+def test_a_swap_that_an_inner_rounding_causes_is_no_tie():
     nodes = [
         step("Add", "x offset", "shift"),
         step("Sub", "@shift offset", "back"),
@@ -205,7 +197,7 @@ def test_a_swap_that_is_small_beside_the_spread_but_large_for_rounding_is_a_doub
     logits = np.tile(np.linspace(-15, 12, 30, dtype="f"), (300, 1))
     logits[7, :2] = 14.8, 15.2
     report = compared(nodes, logits, {"offset": np.float32(1500)})
-    assert "more than rounding does" in report.doubts[0]
+    assert (report.verdict, report.first_bad) == ("fail", "shift")
 
 
 def test_class_0_is_an_answer_and_a_wrong_one_is_not_dropped_among_other_samples():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from npu_emu._base.reporting.reports import Block, Table
-from npu_emu.checks.accuracy.verdict import OutputVerdict
+from npu_emu.checks.accuracy.judge.verdict import OutputVerdict
 
 
 @dataclass(frozen=True)

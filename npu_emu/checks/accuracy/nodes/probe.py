@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
+from npu_emu.checks.accuracy.judge.masks import without_masked
 from npu_emu.checks.metrics import as_numbers, distance
 from npu_emu.layout import Tensor
 from npu_emu.layout.tensor import to_numpy
@@ -103,7 +104,7 @@ class Probe:
         for output, exact, used in zip(step.outputs, _exact_outputs(op, step), step.used):
             if used and output.desc.size and output.desc.origin_shape == exact.desc.origin_shape:
                 actual, wanted = paired(output, exact)
-                effect.own_error = max(effect.own_error, distance(actual, wanted))
+                effect.own_error = max(effect.own_error, distance(*without_masked(actual, wanted)))
                 if is_float(output.desc.dtype):
                     healthy = np.isfinite(as_numbers(wanted)).all()
                     inherited = (False, False) if healthy else _nonfinite_inputs(step)

@@ -1,0 +1,1 @@
+"""A deploy model against the float model that it was made of."""

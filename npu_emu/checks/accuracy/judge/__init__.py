@@ -1,0 +1,1 @@
+"""Whether a model's outputs are close enough. docs/accuracy.md states the principle."""

@@ -1,0 +1,1 @@
+"""What each node does on a sample that is followed one node at a time."""

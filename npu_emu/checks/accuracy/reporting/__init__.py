@@ -1,0 +1,1 @@
+"""The report of a comparison, with its charts and notes."""
