@@ -40,6 +40,7 @@ SECTIONS = {
     "tiling": tiling.tiling,
     "estimates": estimates.estimates,
     "compare": processes.comparison,
+    "further_sample": accuracy.further_sample,
     "data_set": accuracy.data_set,
     "search": accuracy.search,
     "blocked": blocked.blocked_kernels,

@@ -1,12 +1,44 @@
 """What `compare` costs on a data set, and `suggest_keep_dtype` against `compare`."""
 
 import sys
+import time
 from collections.abc import Iterator
+from functools import partial
 
-from benchmarks.models import export_at
+import numpy as np
+
+import npu_emu as npu
+from benchmarks.models import export_at, networks
 from benchmarks.processes import child, megabytes
 from benchmarks.timing import Row, duration, row
+from benchmarks.workloads import measured
 from tests.support.data import data_path
+
+_WARM_UP = 3
+
+
+def further_sample() -> Iterator[Row]:
+    """From the fourth sample to the end of the comparison, so after all compilation."""
+    counts = {"UltraFace": 200, "ResNet-50, batch 1": 40, "MiniLM 8x128": 40}
+    for title, (network, inputs) in networks():
+        if title in counts:
+            model = npu.load(network)
+            each = _seconds_a_sample(model, inputs, counts[title])
+            call = measured(partial(partial, model, inputs))["call"]
+            yield row(f"A further sample of {title}, CPU time", each, "a call", call)
+
+
+def _seconds_a_sample(model: npu.Model, inputs: dict[str, np.ndarray], count: int) -> float:
+    starts = []
+
+    def shifted() -> Iterator[dict[str, np.ndarray]]:
+        for at in range(_WARM_UP + count):
+            starts.append(time.process_time())
+            yield {name: np.roll(x, at, -1) for name, x in inputs.items()}
+
+    if not npu.compare(model, shifted()).ok:
+        sys.exit("a healthy model did not pass")
+    return (time.process_time() - starts[_WARM_UP]) / count
 
 
 def data_set() -> Iterator[Row]:

@@ -66,9 +66,13 @@ def test_all_ops_stem_from_the_node():
     assert main.op.unit == "cube"
 
 
-@pytest.mark.parametrize("name", ["SimplifiedLayerNormalization", "SkipLayerNormalization"])
-def test_the_squares_of_a_norm_do_not_overflow_fp16(name):
-    case = changed(name, {0: X * 3000}, "y")
+@pytest.mark.parametrize(
+    ("name", "gain"), [("SimplifiedLayerNormalization", 3000), ("SkipLayerNormalization", 160)]
+)
+def test_the_squares_of_a_norm_do_not_overflow_fp16(name, gain):
+    """LayerNorm's kernel does narrow their mean."""
+    assert np.abs(X * gain).max() > 256
+    case = changed(name, {0: X * gain}, "y")
     y = npu.load(case.model(), precision="force_fp16")(case.inputs)["y"]
     np.testing.assert_allclose(y, run_onnxruntime(case.model(), case.inputs)["y"], atol=1e-2)
 

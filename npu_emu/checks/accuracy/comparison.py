@@ -171,7 +171,7 @@ def run_comparison(
         scores=tally.scores.means(),
         accept=task.accept,
         open_readings=readings,
-        can_keep=bool(stretch) and Suspects(layers).can_keep(stretch[0]),
+        can_keep=bool(stretch and witness and Suspects(layers).can_cure(witness)),
         int8=int8,
         random_inputs=dataset.is_random,
     )

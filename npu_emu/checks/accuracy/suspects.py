@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 import jax.numpy as jnp
 import numpy as np
 
+from npu_emu.checks.accuracy.experiment import Witness
 from npu_emu.checks.accuracy.nodes.layers import LayerComparison
 from npu_emu.compiler.graph import Graph, Node
 from npu_emu.compiler.graph.analysis import nested
@@ -35,9 +36,10 @@ class Suspects:
             and all(_can_keep(node, target.numerics) for node in lowered.values())
         ]
 
-    def can_keep(self, name: str) -> bool:
-        """Whether that node can be kept, or the one that it is fused into."""
-        return bool(self._among({name}))
+    def can_cure(self, witness: Witness) -> bool:
+        """Whether the outputs pass with all those nodes kept."""
+        kept = [*self._experiment.target.keep_dtype, *self.keepable]
+        return self._experiment.shortfall(self._experiment.variant(keep_dtype=kept), witness) < 1
 
     def out_of_range(self) -> list[str]:
         """The nodes that read or write values beyond fp16's range when the model runs right."""

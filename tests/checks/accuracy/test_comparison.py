@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import npu_emu as npu
+from npu_emu.checks.metrics import measure
 from tests.support import faults
 from tests.support.data import minilm
 from tests.support.faults import FAULTS, step
@@ -222,3 +223,30 @@ def test_no_false_alarm_on_real_models(test_data, soc):
     ultraface = npu.load(folder / "version-RFB-320.onnx", soc)
     assert npu.compare(ultraface, np.load(folder / "astronaut.npy")).ok
     assert npu.compare(npu.load(minilm(), soc), token_inputs(2, 16)).ok
+
+
+def test_repeated_layers_fold_into_one_row():
+    nodes = [step("Tanh", f"@layer{at - 1}" if at else "x", f"layer{at}") for at in range(9)]
+    x = normal(4, 8)
+    assert str(npu.compare(npu.load(make_model(nodes, {"x": x})), x)).count(" (+8) ") == 1
+
+
+@pytest.mark.parametrize(
+    ("soc", "advice"), [("Ascend910B1", "suggest_keep"), ("Ascend310P3", "adapt")]
+)
+def test_the_next_step_can_work_on_the_chip(soc, advice):
+    x = np.full((2, 16), 1e5, "f")
+    nodes = [step("MatMul", "x w", "product"), step("Sqrt", "@product", "root")]
+    model = make_model(nodes, {"x": x}, weights={"w": np.full((16, 2), 100, "f")})
+    [line] = re.findall("Next: .*", str(npu.compare(npu.load(model, soc), x)))
+    assert advice in line
+
+
+def test_the_divergence_has_msprobes_floor():
+    def shares(a):
+        scaled = np.maximum((a - a.min()) / np.ptp(a), 2.0**-23).astype(float)
+        return scaled / scaled.sum()
+
+    x, y = (np.maximum(normal(500) + 0.1 * normal(500, seed=seed), 0) for seed in (1, 2))
+    p, q = shares(x), shares(y)
+    assert measure(x, y).divergence == pytest.approx((p * np.log(p / q)).sum(), rel=1e-5)

@@ -7,6 +7,7 @@ import pytest
 from onnx import helper
 
 import npu_emu as npu
+from npu_emu.checks.accuracy.nodes.layers import LayerComparison
 from tests.support import faults
 from tests.support.oracle import make_model, normal
 
@@ -152,3 +153,32 @@ def test_a_search_on_inputs_that_say_nothing_does_not_claim_a_pass():
 def test_top1_of_a_segmentation_ranks_its_channels():
     y = np.abs(normal(1, 3, 4, 4)) + np.float32([0, 10, 20]).reshape(3, 1, 1) + 3000
     assert npu.compare(passing_through(y), y, metric="top1").scores[0].emulated == 1
+
+
+def test_further_samples_run_whole_unless_something_new_overflows(monkeypatch):
+    followed, add = [], LayerComparison.add
+
+    def counted(self, sample, **options):
+        followed.append(sample.index)
+        return add(self, sample, **options)
+
+    monkeypatch.setattr(LayerComparison, "add", counted)
+    nodes = [faults.step("Exp", "x", "exp"), faults.step("Tanh", "@exp", "tanh")]
+    samples = [mild(at) + 20 * (at in (5, 8)) for at in range(12)]
+    assert npu.compare(npu.load(make_model(nodes, {"x": mild(0)})), samples).ok
+    assert followed == [0, 5]
+
+
+@pytest.mark.parametrize("soc", ["Ascend310P3", "Ascend910B1"])
+def test_an_overflow_that_moves_a_late_sample_only_a_little_is_found(soc):
+    nodes = [
+        faults.step("Exp", "x", "exp"),
+        faults.step("Min", "@exp cap", "capped"),
+        faults.step("Mul", "@capped gain", "branch"),
+        faults.step("Add", "@branch level", "sum"),
+    ]
+    weights = {"cap": np.float32(2e5), "gain": np.float32(2e-7), "level": normal(4, 10, seed=9)}
+    model = npu.load(make_model(nodes, {"x": mild(0)}, weights=weights), soc)
+    report = npu.compare(model, [mild(at) + 20 * (at == 7) for at in range(9)])
+    assert report.outputs[7].metrics.distance < 0.04
+    assert (report.verdict, report.worst_sample) == ("fail", "sample 7")

@@ -6,8 +6,17 @@ import pytest
 
 import npu_emu as npu
 from npu_emu.cli import main
-from tests.support.decoders import PAST, WIDTH, WORDS, decoder, greedy
-from tests.support.oracle import normal
+from tests.support.decoders import (
+    PAST,
+    WIDTH,
+    WORDS,
+    decoder,
+    greedy,
+    token_by_token,
+    with_fixed_cache,
+)
+from tests.support.faults import step
+from tests.support.oracle import make_model, normal
 
 PROMPT, COUNT = [3, 17], 4
 
@@ -74,3 +83,38 @@ def test_the_command(tmp_path, monkeypatch):
     assert main(["compare", "m.onnx", "--input=prompt.npy", "--generate=2", "--json=r.json"]) == 0
     report = json.loads((tmp_path / "r.json").read_text())
     assert (report["version"], report["tokens"]) == (1, greedy(decoder(), PROMPT, 2))
+
+
+def test_a_text_ends_at_its_end_token():
+    text = greedy(decoder(), PROMPT, COUNT)
+    report = npu.compare_generation(npu.load(decoder()), PROMPT, 20, end_token=[text[1], WORDS])
+    assert report.tokens == report.reference_tokens == text[: text.index(text[1]) + 1]
+
+
+@pytest.mark.parametrize("form", ["all", "new", "in place"])
+def test_a_cache_of_fixed_size_writes_the_same_text(form):
+    model = npu.load(with_fixed_cache(form))
+    report = npu.compare_generation(model, PROMPT, 6)
+    assert report.ok
+    assert report.reference_tokens == token_by_token(decoder(), PROMPT, 6)
+    with pytest.raises(npu.NpuEmuError, match="8 slots"):
+        npu.compare_generation(model, PROMPT, 9)
+
+
+@pytest.mark.parametrize(("offset", "first_bad"), [(0, None), (3e4, "lift")])
+def test_the_decoder_reads_an_emulated_encoder(offset, first_bad):
+    x = normal(1, 1, WORDS)
+    nodes = [step("Add", "sound offset", "lift"), step("Sub", "@lift offset", "drop")]
+    encoder = make_model(nodes, {"sound": x}, weights={"offset": np.float32(offset)})
+    nodes = [
+        step("Gather", "table input_ids", "word"),
+        onnx.helper.make_node("Add", ["word_out", "encoder_hidden_states"], ["logits"]),
+    ]
+    table = normal(WORDS, WORDS)
+    model = make_model(
+        nodes, {"input_ids": np.array([[3]]), "encoder_hidden_states": x}, weights={"table": table}
+    )
+    inputs = {"sound": x, "decoder_input_ids": [3]}
+    report = npu.compare_generation(npu.load(model), inputs, 1, encoder=npu.load(encoder))
+    assert (report.ok, report.first_bad) == (not first_bad, first_bad)
+    assert report.reference_tokens == [(table[3] + x).argmax()]

@@ -11,10 +11,18 @@ ROWS = normal(8, 16)
 
 
 def overflowing(op_type, x, *stored, **attributes):
-    """A product beyond fp16's range, which a later node brings back."""
+    """A product beyond fp16's range, which a later node brings back.
+
+    It has two readers, since ATC hands a lone one in float32 the unrounded sums.
+    """
     weights = {f"w{at}": array for at, array in enumerate(stored)}
     product = node(op_type, " ".join(["x", *weights] if stored else "xx"), "product", **attributes)
-    nodes = [product, node("Mul", "product small", "y")]
+    nodes = [
+        product,
+        node("Neg", "product", "turned"),
+        node("Max", "product turned", "size"),
+        node("Mul", "size small", "y"),
+    ]
     return make_model(nodes, {"x": x}, weights={**weights, "small": np.float32(1e-3)}), {"x": x}
 
 
@@ -47,7 +55,7 @@ def test_an_overflowing_product_passes(name, tmp_path):
 
     size = np.linalg.norm(expected)
     assert error(report.output, keep_dtype=kept, fusion=True) < 2e-3 * size
-    assert error(model, keep_dtype=["y"]) > 0.1 * size
+    assert error(model, keep_dtype=["turned", "size", "y"]) > 0.1 * size
 
 
 def test_a_small_weight_is_spared(tmp_path):
@@ -56,7 +64,7 @@ def test_a_small_weight_is_spared(tmp_path):
     )
     report = npu.adapt(model, inputs, tmp_path / "new.onnx", SOC)
     new = onnx.load(report.output)
-    assert (report.ok, op_types(new)) == (True, ["Mul", "MatMul", "Mul", "Mul"])
+    assert (report.ok, op_types(new)) == (True, ["Mul", "MatMul", "Mul", "Neg", "Max", "Mul"])
     weight = next(numpy_helper.to_array(t) for t in new.graph.initializer if t.dims == [4096, 8])
     assert weight.min() == np.float32(1e-3)
 

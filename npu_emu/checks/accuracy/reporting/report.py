@@ -24,7 +24,7 @@ from npu_emu.checks.metrics import COLUMNS, Metrics
 Outcome = Literal["pass", "fail", "inconclusive"]
 
 _KEEP = "Next: --suggest_keep_dtype FILE, or suggest_keep_dtype(), finds nodes to keep."
-_ADAPT = "Next: keep_dtype cannot widen this node on this chip; `npu-emu adapt` tries other cures."
+_ADAPT = "Next: no keep_dtype list cures that on this chip; `npu-emu adapt` tries other cures."
 _SHOWN_ROWS, _PAGE_ROWS = 6, 10
 _BRIEF = (
     "node",
@@ -101,7 +101,7 @@ class Comparison(Report):
         scores: the means of `metric` for both runs.
         accept: the least of those that passes, if they decide.
         open_readings: the facts about the device that the verdict depends on, and that are open.
-        can_keep: whether the chip can keep `first_bad` in float32.
+        can_keep: whether the nodes that the chip can keep are enough for the worst sample.
         int8: for a deploy model, its `layers` with their `own_error` and `clipped`, and the names
             to `leave_in_float`.
     """

@@ -110,6 +110,8 @@ def skip_rounding_before_casts(graph: Graph, target: Target) -> Graph:
         if name not in target.fusions or result.dtype != FLOAT16 or result.name in carried:
             continue
         wide, reader = result.with_desc(result.desc.with_dtype(FLOAT32)), _sole_user(result, index)
+        if reader and target.is_exact(reader):
+            continue  # A search for the faulty node would blame this reader.
         if reader and isinstance(reader.op, Cast) and reader.op.dst_type == FLOAT32:
             edits[reader.name] = replace(reader, sources=(wide,))
         else:
