@@ -68,4 +68,5 @@ nav:
       - limits.md
       - performance.md
       - compatibility.md
+      - CHANGELOG.md
   - Development: [CONTRIBUTING.md, architecture.md]

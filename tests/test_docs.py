@@ -1,6 +1,7 @@
 """The manual's examples and the notebooks run, and the API page lists what is exported."""
 
 import importlib
+import inspect
 import re
 import runpy
 import shlex
@@ -14,13 +15,20 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import npu_emu
 from npu_emu.cli import main
 from npu_emu.cli.app import build_app
 from npu_emu.cli.atc import normalise_arguments
+from npu_emu.frontend.options import AllKeywords
 
 ROOT = Path(__file__).parents[1]
 README, CHINESE_README = ROOT / "README.md", ROOT / "README.zh-CN.md"
-ENGLISH_PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+ENGLISH_PAGES = [
+    README,
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 PAGES = [*ENGLISH_PAGES, CHINESE_README]
 PUBLIC = [
     "",
@@ -158,6 +166,16 @@ def test_the_api_page_lists_every_export(module):
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     names = importlib.import_module(f"npu_emu{module}").__all__
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
+
+
+def test_the_arguments_on_the_api_page_exist():
+    calls = re.findall(r"`(\w+)\(([^`]*)\)`", read(ROOT / "docs/api.md"))
+    listed = [(name, arguments) for name, arguments in calls if name in npu_emu.__all__]
+    assert len(listed) > 15
+    for name, arguments in listed:
+        known = {*inspect.signature(getattr(npu_emu, name)).parameters}
+        known |= AllKeywords.__annotations__.keys() if "options" in known else set()
+        assert {*re.findall(r"\w+", arguments)} <= known, name
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from mkdocs.structure.files import File, Files
 from npu_emu.cli.app import COMMANDS, build_app
 
 ROOT = Path(__file__).parents[1]
-ROOT_PAGES = ("README.md", "README.zh-CN.md", "CONTRIBUTING.md")
+ROOT_PAGES = ("README.md", "README.zh-CN.md", "CONTRIBUTING.md", "CHANGELOG.md")
 MODULES = ("ops", "layout", "slicing", "tiling", "instructions", "frontend", "plots", "demo")
 
 

@@ -12,7 +12,7 @@ from npu_emu.checks.accuracy.experiment import Experiment
 from npu_emu.checks.accuracy.int8.check import Int8Check
 from npu_emu.checks.accuracy.judge.sample import Arrays, Reference, Run
 from npu_emu.checks.accuracy.judge.verdict import OutputVerdict
-from npu_emu.checks.accuracy.locating import damaging_stretch
+from npu_emu.checks.accuracy.locating import damaging_stretch, main_cause
 from npu_emu.checks.accuracy.nodes.device import DeviceCheck
 from npu_emu.checks.accuracy.nodes.ranges import ValueRange
 from npu_emu.checks.accuracy.preprocessing import PreprocessingCheck
@@ -123,6 +123,7 @@ def run_comparison(
         notes.append(f"The reference gives something on only {survey.telling:,} of the samples.")
     if witness and not readings and float_model is None:
         stretch = damaging_stretch(experiment, witness, experiment.target.keep_dtype)
+        stretch = main_cause(experiment, tally, stretch)
         notes += fusion_notes(experiment, witness, stretch)
         changes = experiment.model.compiler.atc_changes.items()
         notes += [f"The {change}." for change, node in changes if node in stretch]

@@ -33,7 +33,7 @@ class KeptNodes(list[str]):
 
     Attributes:
         complete: whether the search ran to its end, and was not stopped by time or an interrupt.
-        passes: whether the outputs were seen to pass with it, on every sample that failed. It is
+        passes: whether the outputs were seen to pass with it, on every sample. It is
             false where `compare` stays inconclusive.
         reasons: why each of the new ones is kept. A search that was stopped may lack some.
     """
@@ -144,7 +144,7 @@ def search(
         )
     best = state.best or Suspects(survey.layers).out_of_range()
     tried = {each.sample.index for each in state.witnesses}
-    proven = state.passes and survey.task.accept is None and survey.tally.unsound <= tried
+    proven = state.passes and len(tried) == survey.samples_run
     return KeptNodes(
         [*given, *best],
         complete=False,

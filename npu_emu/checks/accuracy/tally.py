@@ -1,5 +1,6 @@
 """The verdicts of one variant of a model over a data set, and its worst samples."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -17,18 +18,22 @@ class Tally:
 
     Attributes:
         worst: the few samples that are furthest from passing, each with how far it is.
+        furthest: the largest distance of a failing output, and its sample.
     """
 
     def __init__(self, scores: Scores, readings: tuple[Reading, ...] = ()) -> None:
         self.scores, self.readings = scores, readings
         self.verdicts: list[OutputVerdict] = []
         self.worst: list[tuple[float, Reference]] = []
+        self.furthest: tuple[float, Reference | None] = 0, None
 
     def add(self, reference: Reference, verdicts: list[OutputVerdict], loss: float = 0) -> None:
         """`loss` is what a deciding metric loses on the sample, if there is one."""
         self.verdicts += verdicts
         self.worst.append((max(reference.shortfall(verdicts), loss), reference))
         self.worst = sorted(self.worst, key=lambda each: -each[0])[:_MOST_KEPT]
+        if (distance := distance_of([each for each in verdicts if each.fails])) > self.furthest[0]:
+            self.furthest = distance, reference
 
     def close(self, samples: int) -> None:
         """Ties are bound to come up in a data set, and are a doubt only if they change much."""
@@ -75,3 +80,9 @@ class Tally:
                 self.scores.loss(outputs, each.outputs, each.sample.index) / allowed
             ),
         )
+
+
+def distance_of(verdicts: list[OutputVerdict]) -> float:
+    return max(
+        (each.metrics.distance if each.metrics else math.inf for each in verdicts), default=0
+    )

@@ -250,3 +250,19 @@ def test_the_divergence_has_msprobes_floor():
     x, y = (np.maximum(normal(500) + 0.1 * normal(500, seed=seed), 0) for seed in (1, 2))
     p, q = shares(x), shares(y)
     assert measure(x, y).divergence == pytest.approx((p * np.log(p / q)).sum(), rel=1e-5)
+
+
+def test_of_a_long_stretch_the_few_nodes_that_do_most_harm_are_blamed():
+    def coarsened(source, name):
+        return [
+            step("Add", f"{source} {name}_by", name),
+            step("Sub", f"@{name} {name}_by", f"{name}_back"),
+        ]
+
+    turns = [
+        step("Neg", f"@turn{at - 1}" if at else "@early_back", f"turn{at}") for at in range(12)
+    ]
+    nodes = [*coarsened("x", "early"), *turns, *coarsened("@turn11", "late")]
+    x, weights = normal(1, 500), {"early_by": np.float32(300), "late_by": np.float32(1500)}
+    report = npu.compare(npu.load(make_model(nodes, {"x": x}, weights=weights)), x)
+    assert report.stretch == ["late", "late_back"]

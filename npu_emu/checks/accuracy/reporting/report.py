@@ -11,6 +11,7 @@ from npu_emu._base.reporting.reports import Block, Report, Table, Verdict, block
 from npu_emu._base.storage import PathLike, write_file
 from npu_emu.checks.accuracy.int8.findings import Int8Findings
 from npu_emu.checks.accuracy.judge.verdict import OutputVerdict
+from npu_emu.checks.accuracy.locating import FEW_NODES
 from npu_emu.checks.accuracy.nodes.device import DeviceTensor
 from npu_emu.checks.accuracy.nodes.probe import Effect, LostWeight
 from npu_emu.checks.accuracy.nodes.ranges import ValueRange
@@ -91,8 +92,7 @@ class Comparison(Report):
         verdict: "pass", "fail" or "inconclusive".
         stretch: if the outputs do not pass, the nodes from `first_bad` to where its values would be
             back in range.
-        worst_sample: the name of the sample that is furthest from passing, on which `first_bad`
-            was found.
+        worst_sample: the name of the sample that is furthest from passing.
         unusable: the samples that could not be read or run.
         doubts: each reason that bars a pass though nothing need have failed.
         searched: whether a search for nodes to keep has followed.
@@ -274,7 +274,7 @@ class Comparison(Report):
             what = f"node, fused by {fusions[0].name}" if fusions else culprit.op_type
             what = f"this {what}" if self.verdict == "fail" else f"node {self.first_bad!r}"
             yield f"In {what}, {_what_it_loses(culprit)}."
-            if len(self.stretch) > _PAGE_ROWS and not culprit.effect.overflowed:
+            if len(self.stretch) > FEW_NODES and not culprit.effect.overflowed:
                 yield (
                     f"It is not alone: the error builds up over the {len(self.stretch):,} nodes "
                     f"from there to {self.stretch[-1]!r}."
@@ -284,10 +284,7 @@ class Comparison(Report):
             yield f"Output {worst.output!r} fails: {worst.remark}."
             if self.samples > 1:
                 count = len({judgement.sample for judgement in failing})
-                yield (
-                    f"{count:,} of {self.samples:,} samples fail. The node was found on the worst, "
-                    f"{self.worst_sample}."
-                )
+                yield f"{count:,} of {self.samples:,} samples fail, and {self.worst_sample} worst."
 
     def _advice(self) -> Iterator[str]:
         if self.first_bad and not (self.searched or self.int8 or self.random_inputs):
