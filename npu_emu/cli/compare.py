@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from npu_emu._base.arguments import as_tolerance
+from npu_emu._base.reporting.reports import Command
 from npu_emu._base.storage import shell_word, write_file
 from npu_emu.cli.atc import ignore_output
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
@@ -182,7 +183,7 @@ def _with_suggestion(
         note = f"{path} lists {len(names)} nodes, with which a rerun is still inconclusive."
     elif survey.witness:
         flag = shell_word(f"--keep_dtype={path}")
-        note = f"A rerun passes with {len(names)} nodes kept; give ATC {flag}."
+        note = Command(f"A rerun passes with {len(names)} nodes kept; give ATC {flag}.")
     return _noting(replace(report, keep_dtype=names), note)
 
 

@@ -32,32 +32,33 @@ def load(
         keep_dtype: node names, or `"OpType::<device op>"`, that keep the model's dtype.
         strict: refuse a model in which `check_conversion` finds an error other than an unbound
             shape, and an attribute of the wrong type.
-        **options: the keywords below, which `check_conversion`, `adapt` and `quantise` take too.
+        **options: the keywords below.
 
-    Keyword Args:
-        outputs: end the model at these tensors, or `"<node>:<index>"`, as --out_nodes does.
-        output_dtype: a dtype for all outputs, or dtypes by output, as --output_type gives.
-        mixlist: the content of a --modify_mixlist file.
-        weight_clip: clamp weights to the range of the dtype that they are narrowed to.
-        saturate: whether fp16 and bf16 overflow saturates; by default, as the chip does.
-        hf32_conv: whether the float32 operands of a convolution are first rounded to HF32.
-        hf32_matmul: whether those of a matrix product are.
-        rotated_roi_format: the layout of RoiAlignRotatedV2's features, if six RoIs leave it open.
-        fusion: whether to fuse nodes as ATC does, which is the default but at "reference". A
-            --fusion_switch_file or a mapping such as `{"GeluFusionPass": False}` turns passes off.
-        implementation_modes: modes by node name or `"OpType::<device op>"`, as --op_precision_mode
-            gives them. Beside "high_precision", only Gelu's "high_performance" is modelled.
-        aipp: the static AIPP file of --insert_op_conf. Its inputs then take images in uint8.
-        customize_dtypes: the file of --customize_dtypes.
-        input_fp16_nodes: the names of inputs that take fp16.
-        input_shape: the text of --input_shape, such as "x:-1,3,224,224". A call must keep to its
-            sizes and ranges.
-        input_shapes: the same as shapes by input name, with None or -1 for a free size.
-        input_format: the text of --input_format.
-        dynamic_batch_size: the text of --dynamic_batch_size. A call must use one of its gears.
-        dynamic_image_size: the text of --dynamic_image_size, which gives gears too.
-        dynamic_dims: the text of --dynamic_dims, which gives gears too.
-        seed: decides the draws of random nodes, which are the same on every call.
+    `check_conversion`, `adapt` and `quantise` take them too:
+
+    - `outputs`: end the model at these tensors, or `"<node>:<index>"`, as --out_nodes does.
+    - `output_dtype`: a dtype for all outputs, or dtypes by output, as --output_type gives.
+    - `mixlist`: the content of a --modify_mixlist file.
+    - `weight_clip`: clamp weights to the range of the dtype that they are narrowed to.
+    - `saturate`: whether fp16 and bf16 overflow saturates; by default, as the chip does.
+    - `hf32_conv`: whether the float32 operands of a convolution are first rounded to HF32.
+    - `hf32_matmul`: whether those of a matrix product are.
+    - `rotated_roi_format`: the layout of RoiAlignRotatedV2's features, if six RoIs leave it open.
+    - `fusion`: whether to fuse nodes as ATC does, which is the default but at "reference". A
+      --fusion_switch_file or a mapping such as `{"GeluFusionPass": False}` turns passes off.
+    - `implementation_modes`: modes by node name or `"OpType::<device op>"`, as --op_precision_mode
+      gives them.
+    - `aipp`: the static AIPP file of --insert_op_conf. Its inputs then take images in uint8.
+    - `customize_dtypes`: the file of --customize_dtypes.
+    - `input_fp16_nodes`: the names of inputs that take fp16.
+    - `input_shape`: the text of --input_shape, such as "x:-1,3,224,224". A call must keep to its
+      sizes and ranges.
+    - `input_shapes`: the same as shapes by input name, with None or -1 for a free size.
+    - `input_format`: the text of --input_format.
+    - `dynamic_batch_size`: the text of --dynamic_batch_size. A call must use one of its gears.
+    - `dynamic_image_size`: the text of --dynamic_image_size, which gives gears too.
+    - `dynamic_dims`: the text of --dynamic_dims, which gives gears too.
+    - `seed`: decides the draws of random nodes, which are the same on every call.
 
     Returns:
         The model, which compiles on its first call for each set of input shapes.

@@ -1,7 +1,7 @@
 import csv
 import io
 
-from npu_emu._base.reporting.reports import Listing, Table, print_blocks
+from npu_emu._base.reporting.reports import Command, Listing, Table, print_blocks
 
 NAMES = ["<b>x</b>", "[red]x", "\x1b[2J", "=1+1"]
 
@@ -25,5 +25,5 @@ def test_a_narrow_terminal_gets_a_command_on_one_line(monkeypatch):
 
     monkeypatch.setenv("COLUMNS", "20")
     command = "atc --model='a  b.onnx' --soc_version=Ascend310P3 --keep_dtype=a_keep_dtype.cfg"
-    print_blocks([command], terminal := Terminal())
-    assert terminal.getvalue() == f"{command}\n"
+    print_blocks(["Convert the new model with this:", Command(command)], terminal := Terminal())
+    assert terminal.getvalue() == f"Convert the new\nmodel with this:\n{command}\n"

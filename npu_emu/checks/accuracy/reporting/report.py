@@ -284,7 +284,7 @@ class Comparison(Report):
             yield f"Output {worst.output!r} fails: {worst.remark}."
             if self.samples > 1:
                 count = len({judgement.sample for judgement in failing})
-                yield f"{count:,} of {self.samples:,} samples fail, and {self.worst_sample} worst."
+                yield f"{count:,} of {self.samples:,} samples fail; the worst, {self.worst_sample}."
 
     def _advice(self) -> Iterator[str]:
         if self.first_bad and not (self.searched or self.int8 or self.random_inputs):
