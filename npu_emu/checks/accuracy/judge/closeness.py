@@ -23,6 +23,7 @@ _MANY = 8
 _BY_CHANCE = 0.02
 # The error in a logit that changes a probability by 1%.
 _NEGLIGIBLE_LOGIT = 0.01
+_TIE_OF_HEIGHT = 0.015
 
 
 class Deviation(NamedTuple):
@@ -143,11 +144,16 @@ class Errors:
         y, scale = self._y, self._data_set
         winners = [a.argmax(axis, keepdims=True) for a in (y, self._x)]
         best, usurper = (np.take_along_axis(y, each, axis) for each in winners)
-        leads = as_logits(best) - as_logits(usurper) if scale.is_probability else best - usurper
+        keys = as_logits if scale.is_probability else np.asarray
+        leads = keys(best) - keys(usurper)
+        if not leads.any():
+            return Local(Deviation())
         own = self._own.spreads[axis] if self._own.is_probability == scale.is_probability else 0
         unit = 1 if scale.is_probability else scale.unit
         tie = largest_tie(max(own, scale.spreads.get(axis, 0)), unit)
-        severities = np.where(best - usurper > scale.negligible, leads / tie, 0)
+        # A few contenders that tower over thousands of classes have a wider spread than those.
+        ties = np.maximum(tie, _TIE_OF_HEIGHT * (keys(best) - keys(y).mean(axis, keepdims=True)))
+        severities = np.where(best - usurper > scale.negligible, leads / ties, 0)
         row, lead = (
             place_of_largest(severities, (axis,)),
             (best - usurper).flat[severities.argmax()],
