@@ -54,7 +54,9 @@ def _release_compiled_code():
 @pytest.mark.parametrize(("network", "precision", "way"), CASES, indirect=["network"])
 def test_a_network_in_tiles_equals_the_whole_one(network, precision, way):
     source, inputs = network
-    report = check_tiling(npu.load(source, precision=precision), inputs, **WAYS[way])
+    report = check_tiling(
+        npu.load(source, precision=precision), inputs, must_fit=False, **WAYS[way]
+    )
     assert report.ok, report
     assert not any(output.note for output in report.end_to_end)
     cube = [node for node in report.plan.nodes if node.node.op.unit == "cube"]

@@ -148,8 +148,7 @@ def test_rotated_roi_align_in_each_spelling():
     assert_close(*run(*one_node("RoiAlignRotated", 11, X, TURNED, **ROTATED | BINS)), POOLED)
     with pytest.warns(npu.NpuEmuWarning, match="no parser"):
         lowered(*one_node("MMCVRoIAlignRotated", 11, X, TURNED, domain="mmcv", **BINS))
-    with pytest.warns(npu.NpuEmuWarning, match="Ascend310P3 has no RoiAlignRotatedV2"):
-        lowered(*nhwc, soc="Ascend310P3")
+    lowered(*nhwc, soc="Ascend310P3")  # An add-on package has it, so nothing warns.
 
 
 def test_six_rotated_rois_fit_both_forms():

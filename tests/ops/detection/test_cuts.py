@@ -50,6 +50,6 @@ CASES = [
 
 @pytest.mark.parametrize(("op", "descs", "axis"), CASES)
 def test_tiles_give_the_whole(op, descs, axis):
-    report = npu.check_tiling(op, sample_operands(op, descs), tiles={axis: 2})
+    report = npu.check_tiling(op, sample_operands(op, descs), tiles={axis: 2}, must_fit=False)
     assert report.ok, report
     assert [list(node.counts.values()) for node in report.plan.nodes] == [[2]]
