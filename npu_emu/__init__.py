@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from npu_emu import instructions, layout, ops, slicing
+    from npu_emu import aicore, instructions, layout, ops, slicing
     from npu_emu.checks.accuracy import compare, suggest_keep_dtype
     from npu_emu.checks.data.conversion import read_tensor
     from npu_emu.checks.data.excerpts import save_nodes
@@ -51,6 +51,7 @@ _HOMES = {
     "write_golden": "checks.golden",
 }
 _SUBPACKAGES = (
+    "aicore",
     "backend",
     "demo",
     "frontend",
@@ -70,6 +71,7 @@ __all__ = [
     "Numerics",
     "Preprocess",
     "adapt",
+    "aicore",
     "check_conversion",
     "check_gradients",
     "check_tiling",

@@ -33,6 +33,7 @@ COMMANDS = (
     "gradcheck",
     "golden",
     "verify",
+    "kernel",
     "convert",
 )
 

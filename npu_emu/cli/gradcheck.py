@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
+from npu_emu._base.plugins import function_in_file
 from npu_emu.cli.flags import ChipFlags, Common, ModelFlags
-from npu_emu.cli.plugins import run_plugin
 from npu_emu.cli.subject import OpFlags, find_subject, require_read_formats
-from npu_emu.errors import NpuEmuError, require, unknown
+from npu_emu.errors import NpuEmuError, require
 
 
 def gradcheck(
@@ -63,13 +63,11 @@ def gradcheck(
 def _load_kernel(text: str) -> Callable[..., Any]:
     file, _, name = (f"{text}:backward" if text.endswith(".py") else text).rpartition(":")
     require(file, f"--backward takes FILE.py:FUNCTION, not {text!r}")
-    functions = {key: value for key, value in run_plugin(Path(file)).items() if callable(value)}
-    if name not in functions:
-        raise unknown(f"function in {file}", name, functions)
+    function = function_in_file(Path(file), name)
 
     def kernel(*arrays: Any) -> Any:
         try:
-            return functions[name](*arrays)
+            return function(*arrays)
         except (Exception, SystemExit) as error:
             raise NpuEmuError(f"{text} failed: {type(error).__name__}: {error}") from error
 

@@ -163,6 +163,7 @@ class Architecture:
         can_overflow: whether fp16 and bf16 overflow to inf. Otherwise they always saturate.
         fixpipe_activations: those that the cube applies on its way out; none without a fixpipe.
         has_shared_core: whether the cube and the vector unit are one core, and so share kernels.
+        has_emulated_core: whether `aicore` models its pipes and instructions.
         requant_pass: the fusion that joins AscendDequant and AscendQuant, if any does.
         takes_shape_ranges: whether ATC takes a range of shapes, and not only gears.
         takes_hf32_flag: whether ATC takes --allow_hf32.
@@ -177,6 +178,7 @@ class Architecture:
     forms: KernelForms
     fixpipe_activations: tuple[str, ...]
     has_shared_core: bool
+    has_emulated_core: bool
     requant_pass: str | None
     takes_shape_ranges: bool
     takes_hf32_flag: bool
@@ -200,6 +202,7 @@ ARCHITECTURES = {
         forms=replace(_STEPS_OF_910B, aipp_in_fp16=True, nms_is_inclusive=True),
         fixpipe_activations=("Relu",),
         has_shared_core=False,
+        has_emulated_core=True,
         requant_pass="FIXPIPEFUSIONPASS",
         takes_shape_ranges=True,
         takes_hf32_flag=True,
@@ -220,6 +223,7 @@ ARCHITECTURES = {
         ),
         fixpipe_activations=(),
         has_shared_core=True,
+        has_emulated_core=False,
         requant_pass=None,
         takes_shape_ranges=True,
         takes_hf32_flag=False,
@@ -239,6 +243,7 @@ ARCHITECTURES = {
         ),
         fixpipe_activations=(),
         has_shared_core=True,
+        has_emulated_core=False,
         requant_pass="V200RequantFusionPass",
         takes_shape_ranges=True,
         takes_hf32_flag=False,
@@ -253,6 +258,7 @@ ARCHITECTURES = {
         forms=replace(_STEPS_OF_310B, nms_is_inclusive=True, psroi_halves_go_up=True),
         fixpipe_activations=("Relu", "LeakyRelu", "PRelu"),
         has_shared_core=True,
+        has_emulated_core=False,
         requant_pass="FIXPIPEFUSIONPASS",
         takes_shape_ranges=False,
         takes_hf32_flag=False,
@@ -269,6 +275,7 @@ ARCHITECTURES = {
         ),
         fixpipe_activations=(),
         has_shared_core=True,
+        has_emulated_core=False,
         requant_pass=None,
         takes_shape_ranges=True,
         takes_hf32_flag=False,

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import runpy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_emu._base.arguments import wrong_argument
-from npu_emu._base.storage import protect
+from npu_emu._base.plugins import function_in_file
 from npu_emu.checks.accuracy.agreements import AGREEMENTS, rank_correlation
 from npu_emu.checks.accuracy.judge.masks import unmasked
 from npu_emu.checks.accuracy.judge.sample import Arrays, Reference, Run
@@ -132,7 +131,8 @@ def _mean(name: str, values: Sequence[_Value]) -> Score:
 
 def _scorer(metric: Any) -> _Scorer:
     if isinstance(metric, str) and ":" in metric:
-        metric = _function_in_file(*metric.rsplit(":", 1))
+        file, _, function = metric.rpartition(":")
+        metric = function_in_file(Path(file), function)
     if callable(metric):
         return partial(_users_scores, metric, _takes_index(metric))
     if not isinstance(metric, str):
@@ -141,18 +141,6 @@ def _scorer(metric: Any) -> _Scorer:
     name = metric.strip().lower().replace("-", "").replace("_", "")
     require_known("metric", [name], AGREEMENTS)
     return partial(_built_in_scores, name)
-
-
-def _function_in_file(path: str, name: str) -> Any:
-    require(Path(path).is_file(), f"there is no file {path} with the metric {name!r}")
-    protect(Path(path))
-    try:
-        defined = runpy.run_path(path)
-    except (Exception, SystemExit) as error:  # A user's file may raise anything.
-        raise NpuEmuError(f"{path} raised {error!r}") from error
-    functions = {key: x for key, x in defined.items() if callable(x)}
-    require_known(f"function in {path}", [name], functions)
-    return functions[name]
 
 
 def _takes_index(function: Callable[..., Any]) -> bool:

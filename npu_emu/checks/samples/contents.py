@@ -65,8 +65,10 @@ def special_contents(op: ops.Op, inputs: Sequence[Tensor], rng: Generator) -> di
             return {1: rows[:, 1:], 2: rows[:, 0]}
         case ops.BoundingBoxDecode():
             boxes = _boxes(shapes[0], op.max_shape, rng)
-            # Cubes have long tails, which reach the limit on growth.
-            return {0: boxes, 1: 0.3 * rng.normal(size=shapes[1]) ** 3}
+            # Only a small box can grow past the clip inside the image.
+            small = boxes.reshape(-1, 4)[4::4]
+            small[:] = np.tile(op.max_shape[::-1], 2) * np.array([0.5, 0.5, 0.502, 0.502])
+            return {0: boxes, 1: _deltas(op, shapes[1], rng)}
         case ops.BoundingBoxEncode():
             return {at: _boxes(shapes[at], (96, 128), rng) for at in (0, 1)}
         case ops.YoloxBoundingBoxDecode():
@@ -95,6 +97,15 @@ def special_contents(op: ops.Op, inputs: Sequence[Tensor], rng: Generator) -> di
 
 def _boxes(shape: Sequence[int], image: Sequence[int], rng: Generator) -> np.ndarray:
     return awkward_boxes(int(np.prod(shape[:-1])), image[0], image[1], rng).reshape(shape)
+
+
+def _deltas(op: ops.BoundingBoxDecode, shape: Sequence[int], rng: Generator) -> np.ndarray:
+    """Every fourth shrinks or grows past the clip."""
+    steps = 0.3 * rng.normal(size=shape).reshape(-1, 4) ** 3
+    steps[::4, 2:] = np.resize([-1.5, -1.5, -2, 1.1, 1.1, -2], steps[::4, 2:].shape)
+    steps[::4, 2:] *= abs(np.log(op.wh_ratio_clip))
+    stds = np.where(op.stds, op.stds, 1)
+    return ((steps - op.means) / stds).reshape(shape)
 
 
 def _pyramid(pixels: int, levels: int) -> dict[int, np.ndarray]:

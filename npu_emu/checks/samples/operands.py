@@ -9,6 +9,7 @@ import numpy as np
 from npu_emu._base import limits
 from npu_emu.checks.samples.attention import attention_contents
 from npu_emu.checks.samples.contents import special_contents
+from npu_emu.checks.samples.edges import on_edges
 from npu_emu.checks.samples.extremes import with_extreme_rows
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
@@ -71,7 +72,8 @@ def sample_operands(
 
     Floats are normal, and integers 0 or 1, unless the operator needs something else: RoIs lie in,
     on and over the border, and the statistics of a backward operator belong to its input. With
-    `extremes`, some rows are tiny or huge, if the operator is one whose kernels may fail there.
+    `extremes`, some rows are tiny or huge, and some values tie or lie on a threshold, if the
+    operator is one whose kernels may fail there.
     """
     require(seed >= 0, f"a seed is not negative, unlike {seed}")
     given = [x if x is None or isinstance(x, TensorDesc) else as_tensor(x) for x in operands]
@@ -90,7 +92,9 @@ def sample_operands(
 
     attempts = map(filled, (None, *_DOMAINS))
     plain = next((tensors for tensors, sound in attempts if sound), None) or filled(None)[0]
-    return _with_extremes(op, plain, wanted, seed) if extremes else plain
+    return (
+        _on_edges(op, _with_extremes(op, plain, wanted, seed), wanted, seed) if extremes else plain
+    )
 
 
 def _special(op: Op, tensors: Any, wanted: _Wanted, rng: np.random.Generator) -> dict[int, Any]:
@@ -102,6 +106,18 @@ def _special(op: Op, tensors: Any, wanted: _Wanted, rng: np.random.Generator) ->
 def _replaced(tensors: Sequence[Any], arrays: Mapping[int, Any], wanted: _Wanted) -> Tensors:
     new = {at: host_tensor(arrays[at], wanted[at]) for at in arrays.keys() & wanted.keys()}
     return tuple(new.get(at, tensor) for at, tensor in enumerate(tensors))
+
+
+def _on_edges(op: Op, tensors: Tensors, wanted: _Wanted, seed: int) -> Tensors:
+    rng = np.random.default_rng([seed, 4])
+    seeded = {
+        at: x for at, x in enumerate(tensors) if x and at in wanted and is_float(x.desc.dtype)
+    }
+    edges = on_edges(op, {at: to_numpy(x).astype(np.float64) for at, x in seeded.items()}, rng)
+    if not edges:
+        return tensors
+    tensors = _replaced(tensors, edges, wanted)
+    return _replaced(tensors, {**_special(op, tensors, wanted, rng), **edges}, wanted)
 
 
 def _with_extremes(op: Op, plain: Tensors, wanted: _Wanted, seed: int) -> Tensors:

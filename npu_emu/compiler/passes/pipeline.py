@@ -10,6 +10,7 @@ from npu_emu.compiler.passes.dtypes import assign_dtypes
 from npu_emu.compiler.passes.formats import assign_formats
 from npu_emu.compiler.passes.fusion import fuse, keep_around_index_casts, skip_rounding_before_casts
 from npu_emu.compiler.passes.kernel_forms import choose_kernel_forms
+from npu_emu.compiler.passes.stand_ins import place_stand_ins
 from npu_emu.compiler.passes.target import Target
 from npu_emu.compiler.passes.widening import widen_exact_nodes
 
@@ -26,6 +27,7 @@ def pipeline(target: Target, names: Names, earlier: Mapping[str, Node]) -> list[
         partial(skip_rounding_before_casts, target=target),
         partial(insert_conversions, target=target, names=names, earlier=earlier),
         partial(choose_kernel_forms, target=target),
+        partial(place_stand_ins, target=target),
     ]
 
 

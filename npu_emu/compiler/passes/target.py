@@ -1,10 +1,12 @@
 """What a model is lowered for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from npu_emu.compiler.graph import Node
+from npu_emu.ops import Op
 from npu_emu.target.atc.custom_dtypes import CustomDtypes
 from npu_emu.target.numerics import REFERENCE, Numerics
 from npu_emu.target.numerics.dtypes import FLOAT32
@@ -21,7 +23,8 @@ class Target:
     the chip can do and the file says. That gives a reference, and locates a fault.
 
     `fusions` names the passes that are switched on. `implementation_modes` pairs a node's name, or
-    "OpType::<type>", with its mode.
+    "OpType::<type>", with its mode. `stand_ins` pairs a node's name with what gives the operator
+    that runs in its place.
     """
 
     numerics: Numerics
@@ -33,6 +36,7 @@ class Target:
     fusions: frozenset[str] = frozenset()
     implementation_modes: frozenset[tuple[str, str]] = frozenset()
     custom_dtypes: tuple[CustomDtypes, ...] = ()
+    stand_ins: tuple[tuple[str, Callable[[Node], Op]], ...] = ()
 
     def is_exact(self, node: Node) -> bool:
         return self.all_exact or not (node.inserted or self.exact.isdisjoint(node.origins))

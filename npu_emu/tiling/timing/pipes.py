@@ -79,6 +79,11 @@ def mte3_cycles(nbytes: Numbers) -> Numbers:
     return MTE3_START + nbytes / MTE3_RATE
 
 
+def eviction_cycles(read: Numbers, stored: Numbers, chip: Chip) -> Numbers:
+    """Results that L2 cannot keep, beside all the bytes that are `read`, go on to memory."""
+    return max(read + stored - chip.l2, 0) * stored / max(read + stored, 1) / chip.memory_rate
+
+
 def staggering_cycles(start: Numbers, cores: Numbers, constants: Constants) -> Numbers:
     """How long after the first core the last starts, in a kernel whose own start is `start`."""
     return (cores - 1) * (constants.core_start + constants.code_fetch * start)

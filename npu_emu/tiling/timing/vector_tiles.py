@@ -12,6 +12,7 @@ from npu_emu.tiling.timing.pipes import (
     MTE2_START,
     Numbers,
     Runs,
+    eviction_cycles,
     launch_cycles,
     load_cycles,
     mte3_cycles,
@@ -55,8 +56,7 @@ def time_of_tiles(
     units = {"MTE2": mte2[own], "vector": vector[own], "MTE3": mte3[own]}
     # The pipeline fills and drains once: one tile passes through all three units in turn.
     draining = (mte2 + vector + mte3 - cycles)[own].max()
-    total = sum(each.whole for each in loads) + stored.sum()
-    evicted = max(total - chip.l2, 0) * stored.sum() / max(total, 1) / chip.memory_rate
+    evicted = eviction_cycles(sum(each.whole for each in loads), stored.sum(), chip)
     launch = launch_cycles(active, uses_cube=False, constants=constants)
     busy = {unit: each.sum() for unit, each in units.items()} | {"launch": launch}
     busy["MTE3"] += evicted

@@ -96,7 +96,7 @@ def test_where_the_reference_falls_short_too_no_node_is_blamed():
         ({"accept": 0.9}, "name one with --metric"),
         ({"metric": "top1", "accept": 99}, "99% is 0.99"),
         ({"metric": "top1", "accept": float("nan")}, "accept takes a number"),
-        ({"metric": "absent.py:score"}, "no file absent.py"),
+        ({"metric": "absent.py:score"}, "absent.py is not a file"),
         ({"metric": "mine.py"}, "mine.py:score"),
     ],
 )

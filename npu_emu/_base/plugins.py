@@ -3,11 +3,12 @@
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from npu_emu._base.storage import protect
-from npu_emu.errors import NpuEmuError, require
+from npu_emu.errors import NpuEmuError, require, require_known
 
 _PLUGINS: list[dict[str, Any]] = []
 
@@ -32,3 +33,15 @@ def run_plugin(path: Path) -> dict[str, Any]:
         if isinstance(file := getattr(sys.modules[name], "__file__", None), str):
             protect(file)
     return _PLUGINS[-1]
+
+
+def function_in_file(path: Path, name: str | None) -> Callable[..., Any]:
+    """Without a name, the only function that the file itself defines."""
+    names = run_plugin(path)
+    functions = {key: value for key, value in names.items() if callable(value)}
+    own = [key for key, f in functions.items() if getattr(f, "__module__", "") == names["__name__"]]
+    require(
+        name or len(own) == 1, f"name one of the functions of {path}: {', '.join(own) or 'none'}"
+    )
+    require_known(f"function in {path}", [name or own[0]], functions)
+    return functions[name or own[0]]

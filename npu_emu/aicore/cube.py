@@ -1,0 +1,329 @@
+"""The cube's path: LoadData into L0, Mmad, and Fixpipe out of L0C."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npu_emu._base.host import on_host
+from npu_emu.aicore import arithmetic
+from npu_emu.aicore.copies import require_within
+from npu_emu.aicore.core import Contents, Core, current
+from npu_emu.aicore.ordering import FIX, MTE1, MTE2, M
+from npu_emu.aicore.patterns import BLOCK, FRACTAL, Pattern, strided
+from npu_emu.aicore.tensors import KernelTensor, as_scalar
+from npu_emu.aicore.trace import Load
+from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from npu_emu.target.numerics.fixpipe import unpack_scale
+from npu_emu.tiling.timing import pipes
+from npu_emu.tiling.timing.products import terms_in_a_step
+
+ROWS = 16
+_INT8, _INT32 = np.dtype("i1"), np.dtype("i4")
+_SUMS = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32, FLOAT32: FLOAT32, _INT8: _INT32}
+# A product of so many fractals of results is done before the next one reads them.
+_SELF_ORDERING = 10
+_KEEP_BIT, _FLIP_BIT = 2, 3
+# What each mode converts from and to.
+_QUANT_MODES = {
+    "F322F16": (FLOAT32, FLOAT16),
+    "F322BF16": (FLOAT32, BFLOAT16),
+    "DEQF16": (_INT32, FLOAT16),
+    "REQ8": (_INT32, _INT8),
+    "QF322B8_PRE": (FLOAT32, _INT8),
+}
+
+
+class LoadData2DParams(NamedTuple):
+    """Repeat j moves the fractal `start_index` + j * `src_stride` to j * (1 + `dst_gap`)."""
+
+    start_index: int = 0
+    repeat_times: int = 1
+    src_stride: int = 1
+    sid: int = 0
+    dst_gap: int = 0
+    if_transpose: bool = False
+    addr_mode: int = 0
+
+
+class MmadParams(NamedTuple):
+    """The sum starts from zero if `cmatrix_init_val`, and else from L0C or the bias table."""
+
+    m: int
+    n: int
+    k: int
+    unit_flag: int = 0
+    cmatrix_source: bool = False
+    cmatrix_init_val: bool = True
+    k_direction_align: bool = False
+
+
+class FixpipeParams(NamedTuple):
+    """`src_stride` counts rows between groups of 16 columns in L0C.
+
+    `dst_stride` counts the elements of a row in ND, and the blocks between such groups in NZ.
+    `quant_pre` is "NoQuant", "F322F16", "F322BF16", or with a packed `deq_scalar`, "DEQF16",
+    "REQ8" or "QF322B8_PRE".
+    """
+
+    n_size: int
+    m_size: int
+    src_stride: int
+    dst_stride: int
+    relu_en: bool = False
+    quant_pre: str = "NoQuant"
+    deq_scalar: int = 0
+    nd_num: int = 1
+    src_nd_stride: int = 0
+    dst_nd_stride: int = 0
+    unit_flag: int = 0
+
+
+def load_data(dst: KernelTensor, src: KernelTensor, params: LoadData2DParams) -> None:
+    """Move fractals of 512 bytes, mostly from L1 to L0A or L0B."""
+    first, count, src_stride, _, dst_gap, transposes, addr_mode = params
+    if not (core := current()).has("LoadData", on="cube") or not count:
+        return
+    require_within(core, "LoadData", repeatTimes=(count, 255))
+    if addr_mode:
+        core.halt("unsupported", "LoadData's addrMode is not modelled")
+    if transposes and (src.dtype.itemsize != 2 or src.memory_kind != "L1"):
+        core.halt("misuse", "LoadData transposes only 16-bit fractals from L1")
+    source = strided(FRACTAL, (count, src_stride * FRACTAL))
+    contents = _loaded(core, "LoadData", dst, src[first * FRACTAL // src.dtype.itemsize], source)
+    if transposes:
+        contents = _rearranged(contents, (count, ROWS, ROWS), (0, 2, 1))
+    core.write(dst, strided(FRACTAL, (count, (1 + dst_gap) * FRACTAL)), contents)
+
+
+def load_data_with_transpose(
+    dst: KernelTensor,
+    src: KernelTensor,
+    start_index: int,
+    repeats: int,
+    src_stride: int,
+    dst_gap: int = 0,
+    dst_frac_gap: int = 0,
+) -> None:
+    """Transpose squares: of one fractal for 16 bits, and of two for 8 and 32 bits."""
+    name, size = "LoadDataWithTranspose", src.dtype.itemsize
+    if not (core := current()).has(name, on="cube") or not repeats:
+        return
+    fractals = 1 if size == 2 else 2
+    square, columns = fractals * FRACTAL, BLOCK // size
+    source = strided(square, (repeats, src_stride * square))
+    contents = _loaded(core, name, dst, src[start_index * square // size], source)
+    if size == 4:  # Its two fractals lie side by side, and those of 8 bits one under the other.
+        contents = _rearranged(contents, (repeats, 2, 2, columns, columns), (0, 2, 1, 4, 3))
+    else:
+        contents = _rearranged(contents, (repeats, columns, columns), (0, 2, 1))
+    grid = (repeats, (1 + dst_gap) * FRACTAL), (fractals, (1 + dst_frac_gap) * FRACTAL)
+    core.write(dst, strided(FRACTAL, *grid), contents)
+
+
+def init_const_value(
+    dst: KernelTensor, repeats: int, blocks: int, dst_gap: int, value: Any
+) -> None:
+    """Fill pieces of L1, in blocks of 32 bytes, or of L0A or L0B, in fractals."""
+    if (core := current()).has("InitConstValue", on="cube") and repeats and blocks:
+        unit, pipe = (BLOCK, MTE2) if dst.memory_kind == "L1" else (FRACTAL, MTE1)
+        target = strided(blocks * unit, (repeats, (blocks + dst_gap) * unit))
+        core.issue("InitConstValue", pipe, target.nbytes / pipes.L0B_RATE)
+        values = np.repeat(as_scalar(value, dst.dtype), target.nbytes // dst.dtype.itemsize)
+        core.write(dst, target, Contents(values, None))
+
+
+def mmad(
+    c: KernelTensor,
+    a: KernelTensor,
+    b: KernelTensor,
+    params: MmadParams,
+    bias: KernelTensor | None = None,
+) -> None:
+    """c = a @ b, with a as ZZ in L0A, b as ZN in L0B, and c as NZ in L0C.
+
+    With m = 1, a is k contiguous elements.
+    """
+    m, n, k, unit_flag, from_bias, from_zero, aligns_k = params
+    if not (core := current()).has("Mmad", on="cube") or not (m and n and k):
+        return
+    require_within(core, "Mmad", m=(m, 4095), n=(n, 4095), k=(k, 4095))
+    if (a.memory_kind, b.memory_kind, c.memory_kind) != ("L0A", "L0B", "L0C"):
+        core.halt("misuse", "Mmad multiplies L0A by L0B into L0C")
+    if a.dtype != b.dtype or _SUMS.get(a.dtype) != c.dtype:
+        core.halt("misuse", f"Mmad has no form for {a.dtype} and {b.dtype} into {c.dtype}")
+    k0 = BLOCK // a.dtype.itemsize
+    m1, n1, k1 = -(-m // ROWS), -(-n // ROWS), -(-k // k0)
+    target = strided(m1 * n1 * ROWS * ROWS * c.dtype.itemsize)
+    _await_units(core, M, c, target, unit_flag)
+    core.issue("Mmad", M, pipes.cube_cycles(m1 * n1 * -(-k // terms_in_a_step(a.dtype))))
+    pitch = k1 + k1 % 2 * (aligns_k and a.dtype == FLOAT32)
+    if m == 1:
+        left = _matrix(core.read(a, strided(k * a.dtype.itemsize)), (1, k), (0, 1), 1, k)
+    else:
+        fractals = core.read(a, strided(k1 * FRACTAL, (m1, pitch * FRACTAL)))
+        left = _matrix(fractals, (m1, k1, ROWS, k0), (0, 2, 1, 3), m, k)
+    right = _matrix(
+        core.read(b, strided(k1 * n1 * FRACTAL)), (k1, n1, ROWS, k0), (1, 2, 0, 3), n, k
+    )
+    sums, unwritten = _product(left, right, m1 * ROWS, n1, c.dtype)
+    if bias is not None or (from_bias and not from_zero):
+        if bias is None:
+            core.halt(
+                "unsupported", "Mmad from the bias table is modelled only with a bias operand"
+            )
+        row = core.read(bias.reinterpret_cast(c.dtype), strided(n * c.dtype.itemsize))
+        start = Contents(
+            *(x if x is None else np.pad(x, (0, -n % ROWS)).reshape(n1, 1, ROWS) for x in row)
+        )
+    elif not from_zero:
+        start = Contents(*(x if x is None else x.reshape(sums.shape) for x in core.read(c, target)))
+    else:
+        start = None
+    if start:
+        sums += start.values
+        if start.unwritten is not None:
+            before = np.broadcast_to(start.unwritten != 0, sums.shape)
+            unwritten = before if unwritten is None else unwritten | before
+    core.write(c, target, Contents(sums, unwritten), 2 * FRACTAL)
+    if m1 * n1 >= _SELF_ORDERING:
+        core.clocks.barrier(M)
+    _flip_units(core, M, c, target, unit_flag)
+
+
+def fixpipe(dst: KernelTensor, c: KernelTensor, params: FixpipeParams, to_nz: bool = False) -> None:
+    """Store a result from L0C, in global memory as ND or NZ, or in L1 as NZ."""
+    (
+        n,
+        m,
+        src_stride,
+        dst_stride,
+        has_relu,
+        mode,
+        word,
+        matrices,
+        src_pitch,
+        dst_pitch,
+        unit_flag,
+    ) = params
+    if not (core := current()).has("Fixpipe", on="cube") or not (n and m and (matrices or to_nz)):
+        return
+    require_within(core, "Fixpipe", nSize=(n, 4095), mSize=(m, 0xFFFF if to_nz else 8192))
+    if c.memory_kind != "L0C" or dst.memory_kind not in ("GM", "L1")[: 1 + to_nz]:
+        core.halt("misuse", "Fixpipe stores from L0C into global memory, or as NZ into L1")
+    if mode != "NoQuant" and mode not in _QUANT_MODES:
+        core.halt("unsupported", f"Fixpipe's mode {mode} is not modelled")
+    if (c.dtype, dst.dtype) != _QUANT_MODES.get(mode, (c.dtype, c.dtype)):
+        core.halt("misuse", f"Fixpipe's mode {mode} does not turn {c.dtype} into {dst.dtype}")
+    if to_nz and (n % ROWS or dst.dtype == _INT8):
+        core.halt(
+            "misuse" if n % ROWS else "unsupported",
+            "into NZ, Fixpipe takes whole groups of 16 columns, of 16 bits or more",
+        )
+    line, size, groups = ROWS * c.dtype.itemsize, dst.dtype.itemsize, -(-n // ROWS)
+    if to_nz:
+        source = strided(m * line, (groups, src_stride * line))
+        target = strided(m * ROWS * size, (groups, dst_stride * BLOCK))
+    else:
+        source = strided(
+            line, (matrices, src_pitch * 2 * FRACTAL), (m, line), (groups, src_stride * line)
+        )
+        target = strided(n * size, (matrices, dst_pitch * size), (m, dst_stride * size))
+    _await_units(core, FIX, c, source, unit_flag)
+    core.issue("Fixpipe", FIX, pipes.fixpipe_cycles(target.nbytes))
+    dst.allocation.memory.stored_bytes += target.nbytes
+    sums, unwritten = (
+        x if x is None or to_nz else x.reshape(-1, groups * ROWS)[:, :n]
+        for x in core.read(c, source)
+    )
+    assert sums is not None
+    sums = np.maximum(sums, 0) if has_relu else sums
+    if mode in ("DEQF16", "REQ8", "QF322B8_PRE"):
+        scale, offset = on_host(_unpacked, None, [np.array(word, np.uint64)])
+        sums = sums.astype(FLOAT32) * scale
+        if dst.dtype == _INT8:
+            sums = arithmetic.cast(core, (np.rint(sums) + offset).ravel(), _INT8, "rint")
+    core.write(
+        dst, target, Contents(sums.astype(dst.dtype), None if unwritten is None else unwritten != 0)
+    )
+    _flip_units(core, FIX, c, source, unit_flag)
+
+
+def _unpacked(_: None, word: Any) -> Any:
+    return unpack_scale(word)
+
+
+def _loaded(
+    core: Core, name: str, dst: KernelTensor, src: KernelTensor, source: Pattern
+) -> Contents:
+    path = src.memory_kind, dst.memory_kind
+    if path[0] == "GM" and path[1] in ("L1", "L0A", "L0B"):
+        src.allocation.memory.loaded_bytes += source.nbytes
+        core.issue(name, MTE2, Load(src.allocation.memory, source))
+    elif path in (("L1", "L0A"), ("L1", "L0B")):
+        moved = (source.nbytes, 0) if path[1] == "L0A" else (0, source.nbytes)
+        core.issue(name, MTE1, pipes.mte1_cycles(*moved, moves=0))
+    else:
+        core.halt("misuse", f"{name} has no path from {path[0]} to {path[1]}")
+    return core.read(src, source)
+
+
+def _rearranged(contents: Contents, shape: tuple[int, ...], axes: tuple[int, ...]) -> Contents:
+    values, unwritten = (x if x is None else x.reshape(shape).transpose(axes) for x in contents)
+    return Contents(values, unwritten)  # type: ignore[arg-type]
+
+
+def _matrix(
+    contents: Contents, shape: tuple[int, ...], axes: tuple[int, ...], rows: int, k: int
+) -> Contents:
+    """(rows, k) in the type of the sums, and which rows stem from unwritten memory."""
+    wide = Contents(arithmetic.widened(contents.values), contents.unwritten)
+    values, unwritten = (
+        x
+        if x is None
+        else x.reshape(-1, x.shape[-1] * (x.shape[-2] if x.ndim > 2 else 1))[:rows, :k]
+        for x in _rearranged(wide, shape, axes)
+    )
+    return Contents(values, None if unwritten is None else unwritten.any(1))  # type: ignore[arg-type]
+
+
+def _product(
+    left: Contents, right: Contents, rows: int, n1: int, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """As (n1, rows, 16). Beyond the factors' own rows it has zeros."""
+    (m, _), (n, _) = left.values.shape, right.values.shape
+    wide = np.float64 if dtype == _INT32 else FLOAT32
+    sums = np.zeros((rows, n1 * ROWS), dtype)
+    sums[:m, :n] = left.values.astype(wide, copy=False) @ right.values.astype(wide, copy=False).T
+    unwritten = None
+    if left.unwritten is not None or right.unwritten is not None:
+        unwritten = np.zeros(sums.shape, bool)
+        unwritten[:m] |= False if left.unwritten is None else left.unwritten[:, None]
+        unwritten[:, :n] |= False if right.unwritten is None else right.unwritten
+        unwritten = unwritten.reshape(rows, n1, ROWS).swapaxes(0, 1)
+    return np.ascontiguousarray(sums.reshape(rows, n1, ROWS).swapaxes(0, 1)), unwritten
+
+
+def _units(c: KernelTensor, pattern: Pattern) -> list[int]:
+    """The parts of 512 bytes that it touches, each of which has a bit."""
+    firsts = (c.address + pattern.starts) // FRACTAL
+    count = -(-pattern.run // FRACTAL)
+    return np.unique(firsts[:, None] + np.arange(count)).tolist()  # type: ignore[no-any-return]
+
+
+def _await_units(core: Core, pipe: int, c: KernelTensor, pattern: Pattern, unit_flag: int) -> None:
+    """With a unit flag, Mmad waits until each bit is 0, and Fixpipe until it is 1."""
+    if unit_flag not in (0, _KEEP_BIT, _FLIP_BIT):
+        core.halt("misuse", f"unitFlag is 0, {_KEEP_BIT} or {_FLIP_BIT}, not {unit_flag}")
+    bits = core.registers.setdefault("unit_flags", {})
+    flips = {bits.get(unit, (FIX, None)) for unit in (_units(c, pattern) if unit_flag else ())}
+    for by, signal in flips:
+        if by == pipe:
+            other = "Fixpipe" if pipe == M else "Mmad"
+            core.halt("hang", f"this call waits for L0C's unit flags, which no {other} has flipped")
+        if signal:
+            core.wait(pipe, signal)
+
+
+def _flip_units(core: Core, pipe: int, c: KernelTensor, pattern: Pattern, unit_flag: int) -> None:
+    if unit_flag == _FLIP_BIT:
+        core.registers["unit_flags"] |= dict.fromkeys(_units(c, pattern), (pipe, core.signal(pipe)))
