@@ -37,6 +37,7 @@ from npu_emu.aicore.reductions import (
     block_reduce_min,
     block_reduce_sum,
     pair_reduce_sum,
+    reduce_along,
     reduce_max,
     reduce_min,
     reduce_sum,
@@ -46,6 +47,7 @@ from npu_emu.aicore.reductions import (
 )
 from npu_emu.aicore.selection import (
     brcb,
+    broadcast,
     compare,
     create_vec_index,
     gather,
@@ -130,6 +132,7 @@ __all__ = [
     "block_reduce_min",
     "block_reduce_sum",
     "brcb",
+    "broadcast",
     "cast",
     "compare",
     "copy",
@@ -170,6 +173,7 @@ __all__ = [
     "pair_reduce_sum",
     "pipe_barrier",
     "reciprocal",
+    "reduce_along",
     "reduce_max",
     "reduce_min",
     "reduce_sum",

@@ -8,7 +8,16 @@ import numpy as np
 
 from npu_emu.aicore import arithmetic
 from npu_emu.aicore.core import Contents, Core, current
-from npu_emu.aicore.lanes import BLOCKS, Lanes, Mask, counted, repeated, require_dtypes, start
+from npu_emu.aicore.lanes import (
+    BLOCKS,
+    REPEAT,
+    Lanes,
+    Mask,
+    counted,
+    repeated,
+    require_dtypes,
+    start,
+)
 from npu_emu.aicore.patterns import BLOCK, scattered, strided, whole_blocks
 from npu_emu.aicore.tensors import KernelTensor
 from npu_emu.aicore.vector import FLOATS
@@ -122,6 +131,30 @@ def _of_all(
         core.write(work, strided(scratch.nbytes), Contents(scratch, None))
     unwritten = None if groups.unwritten is None else groups.unwritten.any(keepdims=True)
     core.write(dst, strided(result.nbytes), Contents(result, unwritten), size)
+
+
+def reduce_along(
+    kind: Reduction, dst: KernelTensor, src: KernelTensor, rows: int, columns: int, axis: int
+) -> None:
+    """The library's "Sum", "Max" or "Min" on one axis of a matrix whose rows take whole blocks."""
+    name, size = f"Reduce{kind}", src.dtype.itemsize
+    if not (core := current()).has(name, on="vector") or not (rows and columns):
+        return
+    require_dtypes(core, name, FLOATS, dst, src)
+    start(core, name, 2 * rows * columns * size / REPEAT, dst, src)
+    given = core.read(src, strided(columns * size, (rows, whole_blocks(columns * size))))
+    values, unwritten = (
+        x if x is None else np.moveaxis(x.reshape(rows, columns), axis, 1) for x in given
+    )
+    assert values is not None
+    result = (
+        arithmetic.tree_sums(core, values) if kind == "Sum" else getattr(values, kind.lower())(1)
+    )
+    core.write(
+        dst,
+        strided(result.nbytes),
+        Contents(result, None if unwritten is None else unwritten.any(1)),
+    )
 
 
 def _named(function: Any, name: str, description: str) -> Callable[..., None]:

@@ -1,5 +1,6 @@
 """The vector instructions that compare, choose and move elements between lanes."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -178,6 +179,22 @@ def create_vec_index(dst: KernelTensor, first: Any, count: int, step: Any = 1) -
             start(core, "CreateVecIndex", lanes.repeats, dst)
             values = (first + step * np.arange(count)).astype(dst.dtype)
             core.write(dst, strided(values.nbytes), Contents(values, None))
+
+
+def broadcast(
+    dst: KernelTensor, src: KernelTensor, shape: Sequence[int], src_shape: Sequence[int]
+) -> None:
+    """Repeat src along its axes of size 1, as the library's function does."""
+    if (core := current()).has("Broadcast", on="vector") and (count := math.prod(shape)):
+        if any(own not in (1, wanted) for own, wanted in zip(src_shape, shape)):
+            core.halt("misuse", f"Broadcast cannot turn {list(src_shape)} into {list(shape)}")
+        size = src.dtype.itemsize
+        start(core, "Broadcast", count * size / REPEAT, dst, src)
+        given = core.read(src, strided(math.prod(src_shape) * size))
+        values, unwritten = (
+            x if x is None else np.broadcast_to(x.reshape(src_shape), shape) for x in given
+        )
+        core.write(dst, strided(count * size), Contents(values, unwritten))  # type: ignore[arg-type]
 
 
 def transpose(dst: KernelTensor, src: KernelTensor) -> None:

@@ -52,7 +52,7 @@ def kernel(
         blocks: How many blocks are launched.
         auto_sync: Whether the compiler inserts the sync that it can.
         define: NAME=VALUE for the preprocessor. May be repeated.
-        include: A folder of headers. May be repeated.
+        include: A folder of headers, or a header to read first. May be repeated.
         intermediates: What your kernel holds in 16 bits, as for `golden`.
         standard: Let this acceptance standard of Huawei's judge the results.
         trace: Write the timeline of every core to this JSON file, which Perfetto opens.

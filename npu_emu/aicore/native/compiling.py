@@ -11,7 +11,7 @@ from npu_emu.errors import NpuEmuError
 
 HEADERS = Path(__file__).with_name("include")
 
-_STANDARD = "-std=gnu++17", "-w"
+_STANDARD = "-std=gnu++20", "-w"
 _BUILT_IN = {"__NPU_ARCH__": 2201, "__CCE_AICORE__": 220}
 _OF_KIND = {
     "cube": ("__DAV_C220_CUBE__", "__DAV_CUBE__"),
@@ -51,8 +51,8 @@ def preprocess(
         *(f"-D{name}={_spelt(value)}" for name, value in {**macros, **defines}.items()),
         f"-DNPU_EMU_IS_CUBE={int(kinds[0] == 'cube')}",
         *("-I", str(HEADERS)),
-        *(word for folder in include for word in ("-I", str(folder))),
         *("-idirafter", str(stubs), "-include", "kernel_operator.h", "-include", "npu_emu/main.h"),
+        *(word for x in include for word in ("-I" if x.is_dir() else "-include", str(x.resolve()))),
         *("-x", "c++", f"./{path}" if str(path).startswith("-") else str(path)),
     ]
     listed = _run(["-M", "-MG", *flags]).replace("\\\n", " ").replace("\\ ", "\0").split()[1:]

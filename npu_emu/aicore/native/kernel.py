@@ -40,7 +40,8 @@ def load(
         entry: a `__global__` function, with its template arguments if it has any, as in
             "add<half, 128>". A file with only one needs no name.
         defines: macros, such as the `TILING_KEY_VAR` and `DTYPE_X` that a framework would set.
-        include: folders to search for headers.
+        include: folders to search for headers, and headers to read first, such as the host's
+            definition of a tiling struct.
     """
     path = as_path("path", path)
     require(path.is_file(), f"there is no file {path}")
@@ -50,7 +51,7 @@ def load(
         as_path("include", x) for x in ([include] if isinstance(include, str | Path) else include)
     ]
     for folder in folders:
-        require(folder.is_dir(), f"there is no folder {folder} to include from")
+        require(folder.exists(), f"there is no folder or header {folder} to include")
     return NativeKernel(path, entry, dict(defines or {}), folders)
 
 
@@ -86,7 +87,10 @@ class NativeKernel:
         self._sources = {kind: source(kind) for kind, n in zip(("cube", "vector"), self.cores) if n}
         self._source = next(iter(self._sources.values()))
         self._registered = whole.registered_tiling(name)
-        self._lacks_tiling = bool(whole.mentions(_TILING)) and not self._registered
+        self._undefined = whole.undefined_tilings()
+        self._lacks_tiling = bool(
+            self._undefined or (whole.mentions(_TILING) and not self._registered)
+        )
         self._programs: dict[tuple[object, ...], Path] = {}
         if not self._lacks_tiling:
             self._built(self._registered or "", "")
@@ -152,10 +156,10 @@ class NativeKernel:
             return named[0], ""
         if struct := structs.struct_for(self._source, values):
             return struct, ""
-        defined = {name.rpartition("::")[2] for name in self._source.structs}
-        aliases = {*self._source.mentions(r"\b([A-Z]\w*TilingData)\b")} - defined
         prelude = f"struct {_TILING} {structs.definition_of(values)};"
-        return _TILING, prelude + "".join(f"using {name} = {_TILING};" for name in sorted(aliases))
+        return _TILING, prelude + "".join(
+            f"using {name} = {_TILING};" for name in sorted(self._undefined)
+        )
 
     def _packed(self, values: Mapping[str, Any], tiling: str, prelude: str) -> bytes:
         struct = _TILING if prelude else structs.struct_for(self._source, values)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npu_emu.aicore.native.compiling import HEADERS
 
@@ -104,8 +105,14 @@ class KernelSource:
             if struct
         }
 
-    def mentions(self, pattern: str) -> list[str]:
+    def mentions(self, pattern: str) -> list[Any]:
         return re.findall(pattern, self._code)
+
+    def undefined_tilings(self) -> set[str]:
+        """Structs that Huawei's build would generate from the host's code."""
+        defined = self.mentions(r"\b(?:struct|class|using)\s+(\w+)|\}\s*(\w+)\s*;")
+        used = self.mentions(r"\b([A-Z]\w*TilingData)\b(?!\s*[(=;,>])|<const (\w+TilingData)")
+        return {*chain(*used)} - {*chain(*defined), "", *self.mentions(r"\btypename\s+(\w+)")}
 
     def registered_tiling(self, kernel: str) -> str | None:
         """The struct that GET_TILING_DATA reads, if the file says."""

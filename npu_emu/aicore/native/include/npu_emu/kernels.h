@@ -56,6 +56,10 @@
 #define DT_INT64 9
 #define DT_BF16 27
 
+namespace matmul {}
+namespace optiling {}
+using namespace optiling;
+
 namespace npu_emu {
 // Set before the kernel starts.
 inline int64_t core_number, block_number, block_count, sub_block;

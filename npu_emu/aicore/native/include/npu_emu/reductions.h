@@ -57,6 +57,26 @@ NPU_EMU_OF_ALL(ReduceSum, "reduce_sum")
 NPU_EMU_OF_ALL(ReduceMax, "reduce_max")
 NPU_EMU_OF_ALL(ReduceMin, "reduce_min")
 
+// The library's forms for a matrix whose rows are padded to whole blocks. R is the reduced axis.
+namespace Pattern::Reduce {
+using AR = std::integral_constant<int, 1>;
+using RA = std::integral_constant<int, 0>;
+}  // namespace Pattern::Reduce
+
+#define NPU_EMU_ALONG(Name, kind)                                                                        \
+    template <typename T, typename Axis, bool = false>                                                   \
+    void Name(NPU_EMU_IN(T, dst), NPU_EMU_IN(T, src), const uint32_t* shape, bool, NPU_EMU_AT) {         \
+        npu_emu::tell(at, "reduce_along", kind, dst, src, shape[0], shape[1], Axis::value);              \
+    }                                                                                                    \
+    template <typename T, typename Axis, bool = false>                                                   \
+    void Name(NPU_EMU_IN(T, dst), NPU_EMU_IN(T, src), NPU_EMU_IN(uint8_t, ), const uint32_t* shape, bool, \
+              NPU_EMU_AT) {                                                                              \
+        Name<T, Axis>(dst, src, shape, true, at);                                                        \
+    }
+NPU_EMU_ALONG(ReduceSum, "Sum")
+NPU_EMU_ALONG(ReduceMax, "Max")
+NPU_EMU_ALONG(ReduceMin, "Min")
+
 template <typename T>
 struct MrgSortSrcList {
     LocalTensor<T> src1, src2, src3, src4;

@@ -25,6 +25,13 @@ struct Element {
     void operator=(const Element& other) const { *this = T(other); }
 };
 
+// What a + b gives for tensors. Assigning it to one runs the instruction on all of that one.
+template <typename Tensor>
+struct Pending {
+    const char* function;
+    Tensor a, b;
+};
+
 }  // namespace npu_emu
 
 namespace AscendC {
@@ -100,6 +107,16 @@ public:
     template <typename U>
     void SetValue(uint32_t index, U value, NPU_EMU_AT) const { npu_emu::tell(at, "set_value", *this, index, T(value)); }
     npu_emu::Element<T, LocalTensor> operator()(uint32_t index) const { return {*this, index}; }
+
+    using Pending = npu_emu::Pending<LocalTensor>;
+    Pending operator+(const LocalTensor& b) const { return {"add", *this, b}; }
+    Pending operator-(const LocalTensor& b) const { return {"sub", *this, b}; }
+    Pending operator*(const LocalTensor& b) const { return {"mul", *this, b}; }
+    Pending operator/(const LocalTensor& b) const { return {"div", *this, b}; }
+    template <typename Tensor>
+    void operator=(const npu_emu::Pending<Tensor>& x) const {
+        npu_emu::tell(npu_emu::latest, x.function, *this, x.a, x.b, GetSize());
+    }
 
     void put() const { npu_emu::put_tagged("local", handle_, address_, npu_emu::dtype_of<T>()); }
 

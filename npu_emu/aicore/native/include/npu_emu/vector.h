@@ -178,6 +178,17 @@ template <typename T>
 void ArithProgression(NPU_EMU_IN(T, dst), npu_emu::Same<T> first, npu_emu::Same<T> step, int32_t count, NPU_EMU_AT) {
     npu_emu::tell(at, "create_vec_index", dst, first, count, step);
 }
+#define NPU_EMU_BROADCAST(Name, ...)                                                                       \
+    template <typename T, int32_t rank, int32_t axis, bool = false>                                        \
+    void Name(NPU_EMU_IN(T, dst), NPU_EMU_IN(T, src), const uint32_t* to, const uint32_t* from,            \
+              ##__VA_ARGS__, NPU_EMU_AT) {                                                                 \
+        npu_emu::tell(at, "broadcast", dst, src, npu_emu::Items<uint32_t>{to, rank},                       \
+                      npu_emu::Items<uint32_t>{from, rank});                                               \
+    }
+NPU_EMU_BROADCAST(Broadcast)
+NPU_EMU_BROADCAST(Broadcast, const LocalTensor<uint8_t>&)
+NPU_EMU_BROADCAST(BroadCast)
+NPU_EMU_BROADCAST(BroadCast, const LocalTensor<uint8_t>&)
 template <typename T>
 void Transpose(NPU_EMU_IN(T, dst), NPU_EMU_IN(T, src), NPU_EMU_AT) { npu_emu::tell(at, "transpose", dst, src); }
 
