@@ -253,9 +253,4 @@ def _to_nz(
         lines = array.view(np.uint8).reshape(-1, line)
         return np.pad(lines, [(0, 0), (0, -line % BLOCK)]) if line % BLOCK else lines
 
-    values, unwritten = core.read(src, source, 1)
-    core.write(
-        dst,
-        target,
-        Contents(in_blocks(values), None if unwritten is None else in_blocks(unwritten)),
-    )
+    core.write(dst, target, core.read(src, source, 1).map(in_blocks))

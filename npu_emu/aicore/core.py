@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
@@ -45,6 +46,13 @@ class Contents(NamedTuple):
     values: np.ndarray
     unwritten: np.ndarray | None
 
+    def map(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> "Contents":
+        values, unwritten = self
+        return Contents(rearrange(values), None if unwritten is None else rearrange(unwritten))
+
+    def unwritten_rows(self) -> np.ndarray | None:
+        return None if self.unwritten is None else np.asarray(self.unwritten.any(1))
+
 
 class Shared:
     """What all cores of a run have in common. `cores` are the (cube, vector) cores of a block."""
@@ -74,7 +82,7 @@ class Core:
         self.shared, self.id, self.clocks = shared, name, Clocks()
         self.where, self.is_native = SourceLine("", 0), False
         self.memories: dict[str, Memory] = {}
-        self.flags: dict[tuple[int, int, int], tuple[Signal, SourceLine]] = {}
+        self.flags: dict[tuple[int, int, int], list[tuple[Signal, SourceLine]]] = {}
         self.early_waits: dict[tuple[int, int, int], tuple[int, SourceLine]] = {}
         self.mask, self.counts_lanes = ALL_LANES, False
         self.atomic: tuple[Any, np.dtype | None, SourceLine] | None = None

@@ -152,9 +152,9 @@ def _all_cores(core: Core) -> Sequence[CoreId]:
             "hang",
             f"{shared.blocks} blocks must meet, but {shared.blocks_at_once} run at once",
         )
-    return shared.rendezvous.cores  # type: ignore[no-any-return]
+    return shared.rendezvous.cores
 
 
 def _of_block(core: Core) -> Sequence[CoreId]:
     count = sum(core.shared.cores)
-    return core.shared.rendezvous.cores[core.id.block * count :][:count]  # type: ignore[no-any-return]
+    return core.shared.rendezvous.cores[core.id.block * count :][:count]

@@ -1,5 +1,6 @@
 """The cube's path: LoadData into L0, Mmad, and Fixpipe out of L0C."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -172,11 +173,9 @@ def mmad(
                 "unsupported", "Mmad from the bias table is modelled only with a bias operand"
             )
         row = core.read(bias.reinterpret_cast(c.dtype), strided(n * c.dtype.itemsize))
-        start = Contents(
-            *(x if x is None else np.pad(x, (0, -n % ROWS)).reshape(n1, 1, ROWS) for x in row)
-        )
+        start = row.map(lambda x: np.pad(x, (0, -n % ROWS)).reshape(n1, 1, ROWS))
     elif not from_zero:
-        start = Contents(*(x if x is None else x.reshape(sums.shape) for x in core.read(c, target)))
+        start = core.read(c, target).map(lambda x: x.reshape(sums.shape))
     else:
         start = None
     if start:
@@ -192,19 +191,8 @@ def mmad(
 
 def fixpipe(dst: KernelTensor, c: KernelTensor, params: FixpipeParams, to_nz: bool = False) -> None:
     """Store a result from L0C, in global memory as ND or NZ, or in L1 as NZ."""
-    (
-        n,
-        m,
-        src_stride,
-        dst_stride,
-        has_relu,
-        mode,
-        word,
-        matrices,
-        src_pitch,
-        dst_pitch,
-        unit_flag,
-    ) = params
+    n, m, src_stride, dst_stride, has_relu, mode, word = params[:7]
+    matrices, src_pitch, dst_pitch, unit_flag = params[7:]
     if not (core := current()).has("Fixpipe", on="cube") or not (n and m and (matrices or to_nz)):
         return
     require_within(core, "Fixpipe", nSize=(n, 4095), mSize=(m, 0xFFFF if to_nz else 8192))
@@ -231,11 +219,8 @@ def fixpipe(dst: KernelTensor, c: KernelTensor, params: FixpipeParams, to_nz: bo
     _await_units(core, FIX, c, source, unit_flag)
     core.issue("Fixpipe", FIX, pipes.fixpipe_cycles(target.nbytes))
     dst.allocation.memory.stored_bytes += target.nbytes
-    sums, unwritten = (
-        x if x is None or to_nz else x.reshape(-1, groups * ROWS)[:, :n]
-        for x in core.read(c, source)
-    )
-    assert sums is not None
+    given = core.read(c, source)
+    sums, unwritten = given if to_nz else given.map(lambda x: x.reshape(-1, groups * ROWS)[:, :n])
     sums = np.maximum(sums, 0) if has_relu else sums
     if mode in ("DEQF16", "REQ8", "QF322B8_PRE"):
         scale, offset = on_host(_unpacked, None, [np.array(word, np.uint64)])
@@ -246,6 +231,12 @@ def fixpipe(dst: KernelTensor, c: KernelTensor, params: FixpipeParams, to_nz: bo
         dst, target, Contents(sums.astype(dst.dtype), None if unwritten is None else unwritten != 0)
     )
     _flip_units(core, FIX, c, source, unit_flag)
+
+
+def set_fix_pipe_config(x: KernelTensor, clears_unit_flags: bool = False) -> None:
+    """Only the clearing of all unit flags is modelled, since no mode here reads `x`."""
+    if (core := current()).has("SetFixPipeConfig", on="cube") and clears_unit_flags:
+        core.registers.pop("unit_flags", None)
 
 
 def _unpacked(_: None, word: Any) -> Any:
@@ -268,8 +259,7 @@ def _loaded(
 
 
 def _rearranged(contents: Contents, shape: tuple[int, ...], axes: tuple[int, ...]) -> Contents:
-    values, unwritten = (x if x is None else x.reshape(shape).transpose(axes) for x in contents)
-    return Contents(values, unwritten)  # type: ignore[arg-type]
+    return contents.map(lambda x: x.reshape(shape).transpose(axes))
 
 
 def _matrix(
@@ -277,13 +267,9 @@ def _matrix(
 ) -> Contents:
     """(rows, k) in the type of the sums, and which rows stem from unwritten memory."""
     wide = Contents(arithmetic.widened(contents.values), contents.unwritten)
-    values, unwritten = (
-        x
-        if x is None
-        else x.reshape(-1, x.shape[-1] * (x.shape[-2] if x.ndim > 2 else 1))[:rows, :k]
-        for x in _rearranged(wide, shape, axes)
-    )
-    return Contents(values, None if unwritten is None else unwritten.any(1))  # type: ignore[arg-type]
+    height = math.prod(shape[axis] for axis in axes[: len(axes) // 2])
+    matrix = _rearranged(wide, shape, axes).map(lambda x: x.reshape(height, -1)[:rows, :k])
+    return Contents(matrix.values, matrix.unwritten_rows())
 
 
 def _product(
@@ -291,10 +277,10 @@ def _product(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """As (n1, rows, 16). Beyond the factors' own rows it has zeros."""
     (m, _), (n, _) = left.values.shape, right.values.shape
-    wide = np.float64 if dtype == _INT32 else FLOAT32
+    wide: Any = np.float64 if dtype == _INT32 else FLOAT32
     sums = np.zeros((rows, n1 * ROWS), dtype)
     sums[:m, :n] = left.values.astype(wide, copy=False) @ right.values.astype(wide, copy=False).T
-    unwritten = None
+    unwritten: np.ndarray | None = None
     if left.unwritten is not None or right.unwritten is not None:
         unwritten = np.zeros(sums.shape, bool)
         unwritten[:m] |= False if left.unwritten is None else left.unwritten[:, None]
@@ -307,7 +293,7 @@ def _units(c: KernelTensor, pattern: Pattern) -> list[int]:
     """The parts of 512 bytes that it touches, each of which has a bit."""
     firsts = (c.address + pattern.starts) // FRACTAL
     count = -(-pattern.run // FRACTAL)
-    return np.unique(firsts[:, None] + np.arange(count)).tolist()  # type: ignore[no-any-return]
+    return np.unique(firsts[:, None] + np.arange(count)).tolist()
 
 
 def _await_units(core: Core, pipe: int, c: KernelTensor, pattern: Pattern, unit_flag: int) -> None:

@@ -64,7 +64,7 @@ class KernelFunction:
             return written[: len(descs)]
 
         shapes = [jax.ShapeDtypeStruct(desc.shape, desc.dtype) for desc in descs]
-        arrays = (
+        arrays: Any = (
             jax.pure_callback(results, shapes, traced, vmap_method="sequential")
             if traced
             else results({})
@@ -155,7 +155,7 @@ class _ByKernel(Op):
 
     def run(
         self, inputs: Tensors, dtypes: tuple[np.dtype, ...], numerics: Numerics
-    ) -> tuple[Tensor, ...]:  # type: ignore[override]
+    ) -> tuple[Tensor, ...]:
         """Not jitted by itself, so that a finding in a stepwise run is an ordinary error."""
         ideal = self.original.run(inputs, dtypes, numerics)
         if descs_of(inputs) != self.lowered_for:

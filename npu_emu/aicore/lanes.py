@@ -42,19 +42,19 @@ class BinaryRepeatParams(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """`repeats` of `width` lanes: those in the bits of `mask`, or else the first `count` of all."""
+    """`repeats` of `width` lanes: those in the bits of `mask`, or else so many `leading` ones."""
 
     width: int
     repeats: int
     mask: int = ALL_LANES
-    count: int | None = None
+    leading: int | None = None
 
     @property
     def size(self) -> int:
         return (
             self.repeats * (self.mask % (1 << self.width)).bit_count()
-            if self.count is None
-            else self.count
+            if self.leading is None
+            else self.leading
         )
 
     def pattern(
@@ -63,8 +63,8 @@ class Lanes(NamedTuple):
         """Of an operand with these strides. By default it is contiguous."""
         packed = self.width * itemsize // BLOCK
         is_contiguous = block_stride == 1 and (repeat_stride in (None, packed) or self.repeats == 1)
-        if is_contiguous and self.count is not None:
-            return strided(self.count * itemsize)
+        if is_contiguous and self.leading is not None:
+            return strided(self.leading * itemsize)
         return _pattern(
             self, itemsize, block_stride, packed if repeat_stride is None else repeat_stride
         )
@@ -76,8 +76,8 @@ class Lanes(NamedTuple):
 
 @lru_cache(maxsize=1 << 10)
 def _active(lanes: Lanes) -> tuple[np.ndarray, np.ndarray]:
-    if lanes.count is not None:
-        return np.divmod(np.arange(lanes.count), lanes.width)
+    if lanes.leading is not None:
+        return np.divmod(np.arange(lanes.leading), lanes.width)
     on = np.array([lane for lane in range(lanes.width) if lanes.mask >> lane & 1], np.int64)
     return np.repeat(np.arange(lanes.repeats), on.size), np.tile(on, lanes.repeats)
 
@@ -98,7 +98,7 @@ def counted(core: Core, name: str, count: int, itemsize: int) -> Lanes:
     require_within(core, name, count=(count, 1 << 31))
     core.mask, core.counts_lanes = ALL_LANES, False
     width = REPEAT // itemsize
-    return Lanes(width, -(-int(count) // width), count=int(count))
+    return Lanes(width, -(-int(count) // width), leading=int(count))
 
 
 def repeated(core: Core, name: str, mask: Mask, repeats: int, itemsize: int) -> Lanes:
@@ -107,7 +107,7 @@ def repeated(core: Core, name: str, mask: Mask, repeats: int, itemsize: int) -> 
     if mask is not None:
         _set_mask(core, mask, width)
     if core.counts_lanes:
-        return Lanes(width, -(-core.mask // width), count=core.mask)
+        return Lanes(width, -(-core.mask // width), leading=core.mask)
     if not 0 <= repeats <= MOST_REPEATS:
         message = f"{name} has {repeats:,} repeats, but their number has 8 bits"
         core.report("misuse", f"{message}, so the device runs {repeats % 256}")

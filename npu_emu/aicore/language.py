@@ -22,6 +22,7 @@ from npu_emu.aicore.cube import (
     load_data,
     load_data_with_transpose,
     mmad,
+    set_fix_pipe_config,
 )
 from npu_emu.aicore.lanes import (
     BinaryRepeatParams,
@@ -186,6 +187,7 @@ __all__ = [
     "set_atomic_min",
     "set_atomic_none",
     "set_deq_scale",
+    "set_fix_pipe_config",
     "set_flag",
     "set_mask_count",
     "set_mask_norm",

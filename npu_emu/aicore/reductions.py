@@ -44,7 +44,9 @@ class _Groups:
         values, unwritten = contents
         self.values = spread(values, _IDENTITY[kind], values.dtype)
         self.is_on = spread(True, False, bool).any(1)
-        self.unwritten = None if unwritten is None else spread(unwritten != 0, False, bool).any(1)
+        self.unwritten: Any = (
+            None if unwritten is None else spread(unwritten != 0, False, bool).any(1)
+        )
 
     def reduced(self, core: Core) -> np.ndarray:
         if self._kind == "Sum":
@@ -143,23 +145,17 @@ def reduce_along(
     require_dtypes(core, name, FLOATS, dst, src)
     start(core, name, 2 * rows * columns * size / REPEAT, dst, src)
     given = core.read(src, strided(columns * size, (rows, whole_blocks(columns * size))))
-    values, unwritten = (
-        x if x is None else np.moveaxis(x.reshape(rows, columns), axis, 1) for x in given
-    )
-    assert values is not None
+    lines = given.map(lambda x: np.moveaxis(x.reshape(rows, columns), axis, 1))
+    values = lines.values
     result = (
         arithmetic.tree_sums(core, values) if kind == "Sum" else getattr(values, kind.lower())(1)
     )
-    core.write(
-        dst,
-        strided(result.nbytes),
-        Contents(result, None if unwritten is None else unwritten.any(1)),
-    )
+    core.write(dst, strided(result.nbytes), Contents(result, lines.unwritten_rows()))
 
 
 def _named(function: Any, name: str, description: str) -> Callable[..., None]:
     function.__name__, function.__doc__ = name, description
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def _grouped(

@@ -43,7 +43,7 @@ def compare(dst: KernelTensor, src0: KernelTensor, src1: Any, mode: str, *how: A
     require_dtypes(core, "Compare", NUMBERS, *sources)
     size = src0.dtype.itemsize
     lanes, strides = lanes_of(core, "Compare", how, size, 1 + len(sources))
-    whole = lanes.repeats if lanes.count is None else lanes.count // lanes.width
+    whole = lanes.repeats if lanes.leading is None else lanes.leading // lanes.width
     if not (lanes := Lanes(lanes.width, whole)).size:
         return
     start(core, "Compare", lanes.repeats, dst, *sources)
@@ -191,10 +191,8 @@ def broadcast(
         size = src.dtype.itemsize
         start(core, "Broadcast", count * size / REPEAT, dst, src)
         given = core.read(src, strided(math.prod(src_shape) * size))
-        values, unwritten = (
-            x if x is None else np.broadcast_to(x.reshape(src_shape), shape) for x in given
-        )
-        core.write(dst, strided(count * size), Contents(values, unwritten))  # type: ignore[arg-type]
+        spread = given.map(lambda x: np.broadcast_to(x.reshape(src_shape), shape))
+        core.write(dst, strided(count * size), spread)
 
 
 def transpose(dst: KernelTensor, src: KernelTensor) -> None:

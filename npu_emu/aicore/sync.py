@@ -33,21 +33,20 @@ def set_flag(event: str, event_id: int = 0) -> None:
                 "unsupported", f"the wait at line {line} holds back work until this later SetFlag"
             )
         core.wait(key[1], signal)
-    elif key in core.flags:
-        earlier = core.flags[key][1]
+        return
+    if raised := core.flags.setdefault(key, []):
+        earlier = raised[-1][1]
         message = f"{event} {event_id} is still raised from line {earlier.seen_from(core.where)}"
         core.report("misuse", f"{message}, and a second SetFlag may hang the core", earlier)
-        core.flags[key] = signal, core.where
-    else:
-        core.flags[key] = signal, core.where
+    raised.append((signal, core.where))
 
 
 def wait_flag(event: str, event_id: int = 0) -> None:
     """Hold the second pipe of `event` until the flag is raised, and lower it."""
     if (key := _flag(core := current(), "WaitFlag", event, event_id)) is None:
         return
-    if key in core.flags:
-        core.wait(key[1], core.flags.pop(key)[0])
+    if core.flags.get(key):
+        core.wait(key[1], core.flags[key].pop(0)[0])
     elif key[1] == S or key in core.early_waits:
         core.halt("hang", f"no SetFlag raises {event} {event_id} for this wait")
     else:
@@ -77,9 +76,10 @@ def report_early_waits(core: Core) -> None:
 def finish(core: Core) -> None:
     """What a kernel leaves behind harms the next one."""
     report_early_waits(core)
-    for (source, target, number), (_, where) in core.flags.items():
+    for (source, target, number), raised in core.flags.items():
         message = f"no WaitFlag lowers {PIPES[source]}_{PIPES[target]} {number} before the end"
-        core.shared.findings.add("misuse", where, message)
+        for _, where in raised:
+            core.shared.findings.add("misuse", where, message)
     if core.atomic:
         core.shared.findings.add("misuse", core.atomic[2], "no SetAtomicNone ends this atomic mode")
 

@@ -23,7 +23,7 @@ Instruction = Callable[..., None]
 FLOATS = FLOAT16, FLOAT32
 NUMBERS = (*FLOATS, np.dtype("i2"), np.dtype("i4"))
 _BITS = tuple(map(np.dtype, ("i2", "u2", "i4", "u4")))
-ANY_WORD = (*FLOATS, BFLOAT16, *_BITS)
+ANY_WORD: tuple[np.dtype, ...] = (*FLOATS, BFLOAT16, *_BITS)
 
 # Only these may read what an earlier repeat of the same instruction has written.
 _ACCUMULATING = {"Add", "Sub", "Mul", "Max", "Min", "AddRelu", "SubRelu"}
@@ -41,7 +41,7 @@ _CYCLES = {
 
 _HOW = "a count, or a mask, repeats and strides"
 _ROUNDED = "rint", "floor", "ceil", "round", "trunc"
-_CASTS = {
+_CASTS: dict[str, dict[str, tuple[str, ...]]] = {
     "float32": {
         "float16": (*_ROUNDED, "odd", "none"),
         **dict.fromkeys(("bfloat16", "int16", "int32", "int64", "float32"), _ROUNDED),

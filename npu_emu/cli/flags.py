@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
+from npu_emu._base.plugins import run_plugin
 from npu_emu._base.reporting.reports import Report, print_blocks
 from npu_emu._base.storage import expand_home, reserve, write_json
 from npu_emu.cli import compile_cache
 from npu_emu.cli.fusion_flags import FusionFlags
-from npu_emu._base.plugins import run_plugin
 from npu_emu.errors import require, warn
 from npu_emu.target.atc.flags import ALL_FLAGS
 from npu_emu.target.atc.keywords import FUSION_FLAGS

@@ -13,7 +13,7 @@ from npu_emu.aicore.cross_core import Rendezvous
 from npu_emu.aicore.ordering import Clocks, M, S, V
 from npu_emu.aicore.trace import Awaited, Issued, Raised
 from npu_emu.checks.golden.kernels import check_kernel
-from tests.support.kernels import EXAMPLES, LANGUAGES
+from tests.support.ascend_kernels import EXAMPLES, LANGUAGES
 
 each_example = pytest.mark.parametrize("name", EXAMPLES)
 each_language = pytest.mark.parametrize("language", LANGUAGES)

@@ -128,9 +128,8 @@ class NativeKernel:
                         processes.pass_in_memory(at, bytes(argument))
                 elif dtype:
                     require(
-                        descs[at] is None or not descs[at].shape,
-                        f"{what} is a number, not an array",
-                    )  # type: ignore[union-attr]
+                        not getattr(descs[at], "shape", ()), f"{what} is a number, not an array"
+                    )
                     processes.pass_by_value(
                         at, structs.converted(what, argument, as_dtype(dtype)).tobytes()
                     )

@@ -226,6 +226,10 @@ inline void SetFixpipeNz2ndFlag(uint16_t matrices, uint16_t src_stride, uint16_t
     auto& held = fixpipe_registers;
     held.ndNum = matrices, held.srcNdStride = src_stride, held.dstNdStride = dst_stride;
 }
+template <typename T>
+void SetFixPipeConfig(const LocalTensor<T>& x, bool clears = false, NPU_EMU_AT) {
+    npu_emu::tell(at, "set_fix_pipe_config", x, clears);
+}
 inline void SetFixpipePreQuantFlag(uint64_t word) { fixpipe_registers.deqScalar = word; }
 
 template <typename T, typename U, template <typename> typename Dst>

@@ -77,6 +77,15 @@ NPU_EMU_ALONG(ReduceSum, "Sum")
 NPU_EMU_ALONG(ReduceMax, "Max")
 NPU_EMU_ALONG(ReduceMin, "Min")
 
+struct SumParams {
+    uint32_t outter, inner, n;
+};
+template <typename T>
+void Sum(NPU_EMU_IN(T, dst), NPU_EMU_IN(T, src), const SumParams& shape, NPU_EMU_AT) {
+    if (shape.inner * sizeof(T) / 32 != (shape.n * sizeof(T) + 31) / 32) npu_emu::unsupported(at, "Sum of such rows");
+    npu_emu::tell(at, "reduce_along", "Sum", dst, src, shape.outter, shape.n, 1);
+}
+
 template <typename T>
 struct MrgSortSrcList {
     LocalTensor<T> src1, src2, src3, src4;

@@ -196,6 +196,10 @@ template <typename T, MaskMode = MaskMode::NORMAL>
 void SetVectorMask(uint64_t high, uint64_t low, NPU_EMU_AT) { npu_emu::tell(at, "set_vector_mask", high, low); }
 template <typename T, MaskMode = MaskMode::NORMAL>
 void SetVectorMask(int32_t lanes, NPU_EMU_AT) { npu_emu::tell(at, "set_vector_mask", lanes); }
+namespace AscendCUtils {
+template <typename T>
+void SetMask(int32_t lanes, NPU_EMU_AT) { SetVectorMask<T>(lanes, at); }
+}  // namespace AscendCUtils
 inline void ResetMask(NPU_EMU_AT) { npu_emu::tell(at, "reset_mask"); }
 inline void SetMaskCount(NPU_EMU_AT) { npu_emu::tell(at, "set_mask_count"); }
 inline void SetMaskNorm(NPU_EMU_AT) { npu_emu::tell(at, "set_mask_norm"); }
