@@ -8,6 +8,7 @@ import onnxruntime
 
 from benchmarks import (
     accuracy,
+    aicore,
     attention,
     blocked,
     blocked_rois,
@@ -45,6 +46,8 @@ SECTIONS = {
     "search": accuracy.search,
     "blocked": blocked.blocked_kernels,
     "blocked_rois": blocked_rois.rois,
+    "aicore": aicore.product,
+    "aicore_growth": aicore.growth,
     "memory": processes.memory,
     "lengths": lengths.decoding,
     "scaling": scaling.growth,

@@ -62,7 +62,6 @@ class Shared:
         self.findings = Findings()
         self.trace: Trace = []
         self.global_memories: list[Memory] = []
-        self.calls = 0
         self.is_halted = self.is_in_callback = False
         self.rendezvous: Any = None
         self.blocks_at_once = chip.ai_cores if cores[0] else chip.vector_cores // cores[1]
@@ -320,8 +319,8 @@ def current() -> Core:
     shared = core.shared
     if shared.is_halted:
         raise Halt
-    shared.calls += 1
-    if shared.calls > limits.KERNEL_INSTRUCTIONS:
+    shared.findings.calls += 1
+    if shared.findings.calls > limits.KERNEL_INSTRUCTIONS:
         raise NpuEmuError(
             f"the kernel makes more than {limits.KERNEL_INSTRUCTIONS:,} calls, the last at "
             f"{core.where.file}:{core.where.line}; use smaller operands, or end its loop"

@@ -38,11 +38,13 @@ class KernelFinding:
 
 
 class Findings:
-    """Those of one kind on the same lines fold into the first."""
+    """Those of one kind on the same lines fold into the first. Each of the `calls` counts once."""
 
     def __init__(self) -> None:
         self._first: dict[tuple[object, ...], KernelFinding] = {}
         self._counts: dict[tuple[object, ...], int] = {}
+        self._last_calls: dict[tuple[object, ...], int] = {}
+        self.calls = 0
 
     def add(
         self, kind: FindingKind, where: SourceLine, message: str, other: SourceLine | None = None
@@ -50,7 +52,9 @@ class Findings:
         key = kind, frozenset((where, other))
         if key not in self._first:
             self._first[key] = KernelFinding(kind, *where, message, other)
-        self._counts[key] = self._counts.get(key, 0) + 1
+        if self._last_calls.get(key) != self.calls:
+            self._counts[key] = self._counts.get(key, 0) + 1
+        self._last_calls[key] = self.calls
 
     def folded(self) -> list[KernelFinding]:
         return [replace(first, count=self._counts[key]) for key, first in self._first.items()]

@@ -8,6 +8,7 @@ except ImportError:
     raise NpuEmuError("pictures need the `plots` extra: pip install matplotlib") from None
 
 from npu_emu.plots.errors import plot_errors
+from npu_emu.plots.kernels import plot_kernel
 from npu_emu.plots.layouts import plot_layout
 from npu_emu.plots.rois import plot_rois
 from npu_emu.plots.tiling import plot_buffers, plot_mismatches, plot_tiling
@@ -17,6 +18,7 @@ __all__ = [
     "plot_buffers",
     "plot_cores",
     "plot_errors",
+    "plot_kernel",
     "plot_layout",
     "plot_mismatches",
     "plot_rois",

@@ -130,7 +130,7 @@ class _Session:
             try:
                 result = _CALLS[name](*arguments, **keywords)
             except NpuEmuError as error:
-                if core.shared.calls > limits.KERNEL_INSTRUCTIONS:
+                if core.shared.findings.calls > limits.KERNEL_INSTRUCTIONS:
                     raise
                 core.halt("unsupported", str(error))
             if wants_answer:

@@ -140,10 +140,11 @@ class Survey:
 
     @cached_property
     def _watched(self) -> Compiler | None:
-        """None if a compiled run would hide something: the inside of a loop, or of attention."""
+        """None if a compiled run would hide the inside of a loop, of attention or of a kernel."""
         ops = (node.op for nodes in self.experiment.nodes.values() for node in nodes.values())
         is_opaque = any(isinstance(op, Attention) or not isinstance(op, Op) for op in ops)
-        return None if is_opaque else self.experiment.model.compiler.watching()
+        compiler = self.experiment.model.compiler
+        return None if is_opaque or compiler.options.target.stand_ins else compiler.watching()
 
     def _run_otherwise(self, run: Run, sample: Sample) -> Run | None:
         """Under all the other readings at once, if any would change the model."""

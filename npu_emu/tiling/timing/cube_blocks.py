@@ -107,8 +107,12 @@ class _Steps(NamedTuple):
 def _steps_of(blocks: Blocks, units: Mapping[str, np.ndarray], double_buffer: bool) -> _Steps:
     count = np.maximum(np.maximum(*(f.loads for f in blocks.factors)), np.ones(len(blocks.cores)))
     load, mte1, cube = (units[unit] / count for unit in ("MTE2", "MTE1", "cube"))
-    # With one slot in L1, the next load waits until MTE1 has emptied it.
-    period = np.maximum.reduce([load if double_buffer else load + mte1, mte1, cube])
+    period = np.maximum.reduce([load, mte1, cube])
+    if not double_buffer:
+        # A factor's next load waits until MTE1 has emptied its slot, and MTE1 waits for the cube.
+        left, right = (factor.nbytes for factor in blocks.factors)
+        larger = np.maximum(left, right) / np.maximum(left + right, 1)
+        period = np.maximum.reduce([load, larger * (load + mte1), mte1 + cube])
     products = np.maximum(blocks.count * np.prod(_trips_in_l0(blocks), axis=0) / count, 1)
     return _Steps(count, period, load, np.maximum(mte1, cube) + np.minimum(mte1, cube) / products)
 

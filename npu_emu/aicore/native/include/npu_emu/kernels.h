@@ -56,7 +56,6 @@
 #define DT_INT64 9
 #define DT_BF16 27
 
-namespace matmul {}
 namespace optiling {}
 using namespace optiling;
 
