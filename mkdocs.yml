@@ -47,7 +47,7 @@ nav:
       - fidelity.md
       - notebooks.md
   - Port a model: [porting.md, conversion.md, running.md, accuracy.md, fusion.md, aipp.md, int8.md, dumps.md]
-  - Check a kernel: [kernels.md, gradients.md, judging.md, extending.md]
+  - Check a kernel: [kernels.md, aicore.md, gradients.md, judging.md, extending.md]
   - Try a tiling: [tiling.md, time.md, slicing.md, cube.md]
   - Operators: [operators.md, onnx.md, detection.md, transformer.md, attention.md]
   - Reference:
@@ -60,6 +60,8 @@ nav:
           - api/layout.md
           - api/slicing.md
           - api/tiling.md
+          - api/aicore.md
+          - api/aicore.language.md
           - api/instructions.md
           - api/frontend.md
           - api/plots.md

@@ -32,6 +32,7 @@ ENGLISH_PAGES = [
 PAGES = [*ENGLISH_PAGES, CHINESE_README]
 PUBLIC = [
     "",
+    ".aicore",
     ".demo",
     ".frontend",
     ".instructions",

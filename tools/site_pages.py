@@ -12,7 +12,18 @@ from npu_emu.cli.app import COMMANDS, build_app
 
 ROOT = Path(__file__).parents[1]
 ROOT_PAGES = ("README.md", "README.zh-CN.md", "CONTRIBUTING.md", "CHANGELOG.md")
-MODULES = ("ops", "layout", "slicing", "tiling", "instructions", "frontend", "plots", "demo")
+MODULES = (
+    "ops",
+    "layout",
+    "slicing",
+    "tiling",
+    "aicore",
+    "aicore.language",
+    "instructions",
+    "frontend",
+    "plots",
+    "demo",
+)
 
 
 def signatures_page(module_name: str) -> str:

@@ -44,25 +44,23 @@ class _Grid:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._cells: dict[int, dict[Footprint, None]] = {}
+        self.cells: dict[int, dict[Footprint, None]] = {}
 
     def add(self, footprint: Footprint) -> None:
         for cell in self._span(footprint):
-            self._cells.setdefault(cell, {})[footprint] = None
+            self.cells.setdefault(cell, {})[footprint] = None
 
     def remove(self, footprint: Footprint) -> None:
         for cell in self._span(footprint):
-            del self._cells[cell][footprint]
-            if not self._cells[cell]:
-                del self._cells[cell]
+            del self.cells[cell][footprint]
+            if not self.cells[cell]:
+                del self.cells[cell]
 
     def near(self, footprint: Footprint) -> list[Footprint]:
-        if not (cells := self._cells):
-            return []
-        span, low, high = self._span(footprint), footprint.low, footprint.high
+        cells, span, low, high = self.cells, self._span(footprint), footprint.low, footprint.high
         reached = span if len(span) <= len(cells) else [cell for cell in cells if cell in span]
-        found = (f for c in reached for f in cells.get(c, ()) if f.low < high and low < f.high)
-        return list(found if len(span) == 1 else dict.fromkeys(found))
+        found = [f for c in reached for f in cells.get(c, ()) if f.low < high and low < f.high]
+        return found if len(span) == 1 else list(dict.fromkeys(found))
 
     def _span(self, footprint: Footprint) -> range:
         return range(footprint.low // self._size, (footprint.high - 1) // self._size + 1)
@@ -89,7 +87,8 @@ class AccessLog:
             own = self._footprints[address, pattern] = Footprint(address, pattern)
             if self._is_written:
                 self._grid(own).add(own)
-        for other in (*self._large.near(own), *self._small.near(own)):
+        near = self._large.near(own)
+        for other in near + self._small.near(own) if self._small.cells else near:
             if not (other.writes or (writes and other.reads)) or not own.meets(other):
                 continue
             for before in (*other.writes.values(), *(other.reads.values() if writes else ())):

@@ -163,7 +163,8 @@ class Core:
         """`unwritten` may also be a bool for each value."""
         values, unwritten = contents
         is_atomic = self.atomic and x.allocation.memory.kind == "GM" and self._access.pipe != S
-        access = self._access._replace(mode="updates" if is_atomic else "writes")
+        core, pipe, tick, _, name, where = self._access
+        access = Access(core, pipe, tick, "updates" if is_atomic else "writes", name, where)
         memory = self._touch(x, pattern, access, alignment)
         data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         if is_atomic:

@@ -90,7 +90,8 @@ def load_data(dst: KernelTensor, src: KernelTensor, params: LoadData2DParams) ->
     if transposes and (src.dtype.itemsize != 2 or src.memory_kind != "L1"):
         core.halt("misuse", "LoadData transposes only 16-bit fractals from L1")
     source = strided(FRACTAL, (count, src_stride * FRACTAL))
-    contents = _loaded(core, "LoadData", dst, src[first * FRACTAL // src.dtype.itemsize], source)
+    start = src[first * FRACTAL // src.dtype.itemsize] if first else src
+    contents = _loaded(core, "LoadData", dst, start, source)
     if transposes:
         contents = _rearranged(contents, (count, ROWS, ROWS), (0, 2, 1))
     core.write(dst, strided(FRACTAL, (count, (1 + dst_gap) * FRACTAL)), contents)

@@ -23,6 +23,7 @@ from npu_emu.aicore.timeline import schedule
 from npu_emu.aicore.trace import CoreId
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.layout import Tensor, TensorDesc
+from npu_emu.runtime.collection import collection_paused
 from npu_emu.target.chips import DEFAULT_SOC, Chip, find_chip
 
 Kernel = Callable[..., Any] | NativeKernel
@@ -94,6 +95,7 @@ def run(
     return launch(kernel, arguments, blocks, soc, auto_sync)
 
 
+@collection_paused()
 def launch(
     kernel: Kernel,
     arguments: Sequence[Any],

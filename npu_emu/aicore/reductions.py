@@ -188,4 +188,6 @@ block_reduce_sum = _grouped("Block", "Sum", lambda width: width // BLOCKS, "bloc
 block_reduce_max = _grouped("Block", "Max", lambda width: width // BLOCKS, "block")
 block_reduce_min = _grouped("Block", "Min", lambda width: width // BLOCKS, "block")
 pair_reduce_sum = _grouped("Pair", "Sum", lambda width: 2, "pair")
-reduce_sum, reduce_max, reduce_min = _whole("Sum"), _whole("Max"), _whole("Min")
+reduce_sum = _whole("Sum")
+reduce_max = _whole("Max")
+reduce_min = _whole("Min")

@@ -5,7 +5,8 @@ import pytest
 
 from npu_emu import ops
 from npu_emu.checks.samples.operands import sample_operands
-from npu_emu.layout import TensorDesc, to_numpy
+from npu_emu.layout import TensorDesc
+from npu_emu.layout.tensor import to_numpy
 
 
 def seeded(op, *shapes, seed):
