@@ -37,9 +37,15 @@ class Suspects:
         ]
 
     def can_cure(self, witness: Witness) -> bool:
-        """Whether the outputs pass with all those nodes kept."""
-        kept = [*self._experiment.target.keep_dtype, *self.keepable]
-        return self._experiment.shortfall(self._experiment.variant(keep_dtype=kept), witness) < 1
+        """Whether the outputs pass with those nodes kept. A few of them compile sooner than all."""
+        experiment = self._experiment
+        return any(
+            experiment.shortfall(
+                experiment.variant(keep_dtype=[*experiment.target.keep_dtype, *kept]), witness
+            )
+            < 1
+            for kept in filter(None, (self.out_of_range(), self.keepable))
+        )
 
     def out_of_range(self) -> list[str]:
         """The nodes that read or write values beyond fp16's range when the model runs right."""
