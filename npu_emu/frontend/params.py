@@ -4,13 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from npu_emu.frontend.onnx_io.int8 import PRODUCTS
 from npu_emu.frontend.schema import Parameter, Statistic
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 
 
 def find_params(graph: OnnxGraph) -> dict[str, np.ndarray]:
-    """The float weights of the main graph, less those that decide a shape or an attribute."""
-    wanted = graph.weights - _feeding(graph, lambda operand: operand and operand.is_static)
+    """The weights of the main graph, less those that decide a shape or an attribute.
+
+    They are floats, or the int8 weights of a deploy model's layers.
+    """
+    factors = (name for n in graph.nodes if n.op_type in PRODUCTS for name in n.inputs[1:2])
+    in_int8 = {n for n in factors if n in graph.constants and graph.constants[n].dtype == np.int8}
+    wanted = (graph.weights | in_int8) - _feeding(
+        graph, lambda operand: operand and operand.is_static
+    )
     return {name: array for name, array in graph.constants.items() if name in wanted}
 
 

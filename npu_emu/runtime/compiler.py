@@ -27,6 +27,7 @@ from npu_emu.runtime.inputs import by_name, check_gears_and_ranges, conform
 from npu_emu.runtime.params import Params
 from npu_emu.runtime.program import Program
 from npu_emu.target.numerics import Numerics
+from npu_emu.target.numerics.dtypes import FLOAT32, is_float
 
 CACHED_SPECIALIZATIONS = 64
 # A step of a large graph compiles to about one memory map, and Linux allows a process 65,530.
@@ -73,7 +74,7 @@ class Compiler:
     @cached_property
     def trainable(self) -> Params:
         statistics = find_statistics(self.source.graph)
-        return Params({name: x for name, x in self.params.items() if name not in statistics})
+        return Params({n: _as_floats(x) for n, x in self.params.items() if n not in statistics})
 
     @property
     def numerics(self) -> Numerics:
@@ -109,15 +110,34 @@ class Compiler:
         """A caller's inputs by name, checked and in the dtypes that the model declares."""
         return by_name(self.accepted_inputs, inputs)
 
-    def weights(self, params: Any) -> dict[str, Any]:
-        """A caller's parameters, checked and in the dtypes of the stored ones."""
+    def weights(self, params: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A caller's parameters in the stored dtypes, and those for int8 before their rounding."""
         require(isinstance(params, Mapping), "params takes arrays by name, like model.params")
         require_known("parameter", params, self.params)
-        stored = {name: self.params[name] for name in params}
-        return {
-            name: conform("parameter", Declared(name, x.dtype, x.shape), params[name])
-            for name, x in stored.items()
-        }
+        weights, unrounded = {}, {}
+        for name, given in params.items():
+            stored = self.params[name]
+            dtype = stored.dtype if is_float(stored.dtype) else FLOAT32
+            weights[name] = x = conform("parameter", Declared(name, dtype, stored.shape), given)
+            if dtype != stored.dtype:
+                weights[name], unrounded[name] = x.round().clip(-128, 127).astype(np.int8), x
+        return weights, unrounded
+
+    def with_weights(self, params: Any) -> "Compiler":
+        """The same options, for a source in which these are the stored weights."""
+        require(not is_traced(params), "under jax.jit or grad, use model.apply(params, inputs)")
+        arrays = {name: np.array(x) for name, x in self.weights(params)[0].items()}
+        for name, array in arrays.items():
+            array.flags.writeable = False
+            is_sound = np.isfinite(np.asarray(params[name], FLOAT32)) & np.isfinite(array)
+            require(
+                (is_sound | (array == self.params[name]) & ~np.isfinite(array)).all(),
+                f"parameter {name!r} holds inf or NaN; fp16 gradients need loss scaling",
+            )
+        graph, file = self.source.graph, self.source.file
+        graph = replace(graph, constants={**graph.constants, **arrays})
+        source = replace(self.source, graph=graph, file=file.with_weights(arrays))
+        return Compiler(source, self.options)
 
     def lower(self, inputs: Any) -> Graph:
         """The graph that runs for a caller's inputs, in which UB fusions are still apart."""
@@ -193,6 +213,14 @@ class Compiler:
                 self._parsed[signature] = parsed, names.copy()
         add_stage(parsed)
         return Specialization(signature, tuple(stages), tuple(answers))
+
+
+def _as_floats(weight: np.ndarray) -> np.ndarray:
+    if is_float(weight.dtype):
+        return weight
+    steps = weight.astype(FLOAT32)
+    steps.flags.writeable = False
+    return steps
 
 
 def _worth_keeping(recent: list[Specialization]) -> list[Specialization]:

@@ -9,6 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from npu_emu._base.jax_internals import is_traced
+from npu_emu._base.storage import PathLike
 from npu_emu.compiler.graph import Node
 from npu_emu.compiler.graph.listing import LoweredGraph
 from npu_emu.compiler.graph.walk import bind_arrays
@@ -57,9 +58,21 @@ class Model:
     def params(self) -> Params:
         """The trainable weights by ONNX name, in ONNX layouts, as a read-only pytree.
 
-        It leaves out running statistics, and weights that feed a static operand.
+        It leaves out running statistics, and weights that feed a static operand. The int8 weights
+        of a deploy model are float32 here, and count steps.
         """
         return self.compiler.trainable
+
+    def with_params(self, params: Mapping[str, ArrayLike]) -> "Model":
+        """Give a model with these weights. One that `params` leaves out keeps its value."""
+        return Model(self.compiler.with_weights(params))
+
+    def save(self, path: PathLike) -> None:
+        """Write the ONNX file that was loaded, in which only the weights have changed.
+
+        External data goes into `<path>.data`. The file that was loaded is never replaced.
+        """
+        self.compiler.source.file.save(path)
 
     def __call__(self, *inputs: Feeds) -> dict[str, np.ndarray]:
         """Run, and give NumPy outputs by name, as ONNX has them. An index out of range raises."""
@@ -79,14 +92,14 @@ class Model:
         It packs and rounds `params` on each call. A weight that `params` leaves out keeps its
         stored value. An index out of range is clamped. Integers keep 64 bits, even without x64.
         """
-        weights, feeds = self.compiler.weights(params), self.compiler.feeds(inputs)
+        (weights, shadows), feeds = self.compiler.weights(params), self.compiler.feeds(inputs)
         weights = {name: x for name, x in weights.items() if name not in feeds}
         traced = is_traced((feeds, weights))
 
         def run(program: Program, env: dict[str, Any]) -> None:
             if traced:
                 require_no_float64(program.graph)
-            program.apply(env, weights)
+            program.apply(env, weights, shadows)
 
         specialization, env = self.compiler.specialize(feeds, run)
         last = specialization.stages[-1]

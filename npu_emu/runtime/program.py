@@ -1,6 +1,6 @@
 """A lowered graph, compiled in segments."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import compress
@@ -9,15 +9,18 @@ from typing import Any
 import jax
 from jax import Array
 
+from npu_emu._base.jax_internals import tuned_jit
 from npu_emu.compiler.graph import Graph, Node
 from npu_emu.compiler.graph.analysis import dead_after
+from npu_emu.compiler.graph.walk import bind_arrays
 from npu_emu.runtime.boundaries import steady_nodes
 from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.executor import IndexCheck
 from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.segment_code import SegmentCode, code_for
 from npu_emu.runtime.segments import anonymous, split
-from npu_emu.runtime.width import at_full_width
+from npu_emu.runtime.straight_through import StraightThroughExecutor, quantising_nodes
+from npu_emu.runtime.width import at_full_width, uses_x64
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import x64_scope
 
@@ -70,6 +73,18 @@ class Program:
         live_out = (value.name for value in (*graph.inputs, *graph.outputs, *graph.carried))
         return dead_after(parts, lambda part: (value.name for value in part.inputs), live_out)
 
+    @cached_property
+    def _straight_through(self) -> Callable[..., dict[str, Array]] | None:
+        """A quantised graph is one piece: an integer between segments would lose its shadow."""
+        graph, numerics = self.graph, self._numerics
+
+        def run(arrays: dict[str, Array], shadows: dict[str, Array]) -> dict[str, Array]:
+            env = bind_arrays(graph, arrays)
+            StraightThroughExecutor(graph, numerics, shadows).run(graph, env)
+            return {value.name: env[value.name].data for value in (*graph.outputs, *graph.carried)}
+
+        return tuned_jit(run) if quantising_nodes(graph) else None
+
     @property
     def code_sizes(self) -> dict[Hashable, int]:
         """The number of steps in each piece of compiled code that it holds."""
@@ -94,13 +109,25 @@ class Program:
             check.raise_if_failed()
         return [node for nodes, flags in watched for node in compress(nodes, flags.tolist())]
 
-    def apply(self, env: dict[str, Any], params: Mapping[str, Any]) -> None:
-        """As a pure function, with `params` in place of the weights of those names."""
-        weights = {**self.graph.arrays, **params}
+    def apply(
+        self, env: dict[str, Any], params: Mapping[str, Any], shadows: Mapping[str, Any]
+    ) -> None:
+        """As a pure function, with `params` in place of the weights of those names.
+
+        `shadows` are the floats that integer ones were rounded from.
+        """
+        graph, weights = self.graph, {**self.graph.arrays, **params}
+        if self._straight_through:
+            with x64_scope(uses_x64(graph)):
+                arrays = at_full_width(graph, env) | {
+                    v.name: weights[v.name] for v in graph.weights
+                }
+                env |= self._straight_through(arrays, dict(shadows))
+            return
         for at, (part, code) in enumerate(self._segments):
             with x64_scope(code.x64), jax.named_scope(_span(part)):
-                arrays = list(at_full_width(part, env).values())
-                results = code.pure(arrays + [weights[value.name] for value in part.weights])
+                inputs = list(at_full_width(part, env).values())
+                results = code.pure(inputs + [weights[value.name] for value in part.weights])
             self._advance(env, at, results)
 
     def _advance(self, env: dict[str, Any], at: int, results: Sequence[Array]) -> None:

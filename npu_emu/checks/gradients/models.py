@@ -26,6 +26,7 @@ from npu_emu.ops import Cast, Op
 from npu_emu.ops.core.operands import Tensors
 from npu_emu.runtime import Model
 from npu_emu.runtime.executor import Executor
+from npu_emu.runtime.straight_through import quantising_nodes
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import FLOAT64, is_float
 
@@ -50,7 +51,11 @@ def check_model(model: Model, inputs: Any, rng: Generator, demands: Demands) -> 
         elif _is_differentiable(node) and not (node.op.converts or node.is_weight):
             findings = _check_node(node.op, node, sources, numerics, rng, demands)
             yield findings._replace(results=[replace(r, node=node.name) for r in findings.results])
-    everything = {**feeds, **model.params} | feeds  # A given input wins over its default.
+    if names := [node.onnx_name for node in quantising_nodes(graph)]:
+        note = "pass straight-through gradients, which no difference can check, and are set aside"
+        yield Findings([], 0, [f"{len(names):,} quantising node(s) {note}: {', '.join(names)}."])
+    stored = {name: model.compiler.params[name] for name in model.params}
+    everything = {**feeds, **stored} | feeds  # A given input wins over its default.
     variables = {name: x for name, x in everything.items() if is_float(x.dtype)}
     yield _check_whole(graph, numerics, env, variables, seen, rng, demands)
 

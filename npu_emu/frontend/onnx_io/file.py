@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
+from onnx.external_data_helper import set_external_data
 
 from npu_emu._base.arguments import as_path
+from npu_emu._base.storage import PathLike, guarded, reserve, staged_folder
 from npu_emu.errors import NpuEmuError, require
-from npu_emu.frontend.onnx_io.side_files import protect_model
+from npu_emu.frontend.onnx_io.side_files import protect_model, tensors_of
+from npu_emu.frontend.onnx_io.tensors import contents
 from npu_emu.target.numerics.dtypes import bit_width
 
 ModelLike = str | os.PathLike[str] | onnx.ModelProto
@@ -21,7 +25,7 @@ Proto = TypeVar("Proto", bound=Message)
 
 @dataclass(frozen=True, eq=False)
 class OnnxFile:
-    """The unmodified model. It shares the bytes of its weights with the arrays that run.
+    """The model as it was read, but for `with_weights`. It shares their bytes with what runs.
 
     Attributes:
         path: where it was read from, beside which its external data lies; None for a proto.
@@ -30,6 +34,7 @@ class OnnxFile:
     path: Path | None
     _skeleton: onnx.ModelProto = field(repr=False)
     _raw_data: Mapping[str, np.ndarray] = field(repr=False)
+    _changed: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     @classmethod
     def keep(
@@ -47,6 +52,27 @@ class OnnxFile:
             skeleton.graph.initializer.append(tensor)
         return cls(path, skeleton, shared)
 
+    def with_weights(self, arrays: Mapping[str, np.ndarray]) -> "OnnxFile":
+        """In place of the initializers, or of the values of Constant nodes, of those names."""
+        return replace(self, _changed={**self._changed, **arrays})
+
+    @guarded()
+    def save(self, path: PathLike) -> None:
+        """The tensors that were external go into one side file."""
+        path = as_path("path", path)
+        require(path.name not in ("", ".."), f"{path} is a folder; name a file, such as new.onnx")
+        if self.path:
+            protect_model(self._skeleton, self.path)
+        proto, side_file = self.to_proto(), f"{path.name}.data"
+        for kept, tensor in zip(tensors_of(self._skeleton), tensors_of(proto)):
+            if kept.external_data:
+                if tensor.external_data:
+                    tensor.CopyFrom(_holding(tensor, contents(ir.from_proto(tensor), self.path)))
+                set_external_data(tensor, side_file)
+        reserve(path)
+        with staged_folder(path.parent, [path.name]) as staged:
+            onnx.save(proto, staged / path.name, format="protobuf")
+
     def to_proto(self) -> onnx.ModelProto:
         """A new proto, equal to the one that was read, but with the weights of side files in it."""
         proto = onnx.ModelProto()
@@ -57,7 +83,25 @@ class OnnxFile:
                 if tensor.external_data:
                     tensor.ClearField("external_data")
                     tensor.ClearField("data_location")
+        places = _weights_of(proto.graph)
+        for name, array in self._changed.items():
+            require(name in places, f"weight {name!r} is no dense tensor of the file's main graph")
+            places[name].CopyFrom(_holding(places[name], array))
         return proto
+
+
+def _weights_of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    constants = (node for node in graph.node if node.op_type == "Constant")
+    held = {node.output[0]: x.t for node in constants for x in node.attribute if x.HasField("t")}
+    return held | {tensor.name: tensor for tensor in graph.initializer}
+
+
+def _holding(like: onnx.TensorProto, array: np.ndarray) -> onnx.TensorProto:
+    tensor = onnx.numpy_helper.from_array(array, like.name)
+    tensor.metadata_props.extend(like.metadata_props)
+    if like.doc_string:
+        tensor.doc_string = like.doc_string
+    return tensor
 
 
 def _without(message: Proto, name: str) -> Proto:

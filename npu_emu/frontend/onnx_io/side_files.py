@@ -11,8 +11,12 @@ from npu_emu._base.storage import protect
 def protect_model(proto: onnx.ModelProto, path: Path) -> None:
     """Its side files count as read, even by a command that needs no weights."""
     protect(path)
+    protect_side_files(tensors_of(proto), path)
+
+
+def tensors_of(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
     bodies = (node for function in proto.functions for node in function.node)
-    protect_side_files([*_in_graph(proto.graph), *_in_nodes(bodies)], path)
+    return [*_in_graph(proto.graph), *_in_nodes(bodies)]
 
 
 def protect_side_files(tensors: Iterable[onnx.TensorProto], file: Path) -> None:

@@ -103,7 +103,7 @@ class Plan(Report):
         )
         require(isinstance(params, Mapping | None), "params takes arrays by name")
         require(isinstance(source, Model) or not params, "only a model has params")
-        weights = source.compiler.weights(params or {}) if isinstance(source, Model) else {}
+        weights = source.compiler.weights(params or {})[0] if isinstance(source, Model) else {}
         env = self.subject.feeds(inputs)
         weights = {name: x for name, x in weights.items() if name not in env}
         if isinstance(source, Model) and is_traced((env, weights)):
