@@ -97,6 +97,41 @@ def load_data(dst: KernelTensor, src: KernelTensor, params: LoadData2DParams) ->
     core.write(dst, strided(FRACTAL, (count, (1 + dst_gap) * FRACTAL)), contents)
 
 
+def load_matrix(
+    dst: KernelTensor,
+    src: KernelTensor,
+    height: int,
+    first_row: int,
+    rows: int,
+    first_column: int,
+    columns: int,
+    transposes: bool = False,
+) -> None:
+    """LoadData's 3D form with a filter of one pixel: a part of an NZ matrix of `height` rows.
+
+    It arrives in L0A as ZZ, transposed if asked, and in L0B as ZN.
+    """
+    if not (core := current()).has("LoadData", on="cube") or not (rows and columns):
+        return
+    width, is_right = BLOCK // src.dtype.itemsize, dst.memory_kind == "L0B"
+    if columns % width or first_column % width or (width != ROWS and (transposes or is_right)):
+        core.halt(
+            "unsupported",
+            "LoadData's 3D form is modelled for whole blocks, and to transpose 16 bits",
+        )
+    groups = columns // width
+    source = strided(rows * BLOCK, (groups, height * BLOCK))
+    contents = _loaded(
+        core, "LoadData", dst, src[first_column * height + first_row * width], source
+    )
+    whole = contents.map(
+        lambda x: np.pad(x.reshape(groups, -1), [(0, 0), (0, -rows % ROWS * width)])
+    )
+    axes = (1, 0, 3, 2) if is_right else (0, 1, 3, 2) if transposes else (1, 0, 2, 3)
+    fractals = _rearranged(whole, (groups, -1, ROWS, width), axes)
+    core.write(dst, strided(fractals.values.nbytes), fractals)
+
+
 def load_data_with_transpose(
     dst: KernelTensor,
     src: KernelTensor,

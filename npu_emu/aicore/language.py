@@ -21,6 +21,7 @@ from npu_emu.aicore.cube import (
     init_const_value,
     load_data,
     load_data_with_transpose,
+    load_matrix,
     mmad,
     set_fix_pipe_config,
 )
@@ -161,6 +162,7 @@ __all__ = [
     "ln",
     "load_data",
     "load_data_with_transpose",
+    "load_matrix",
     "local_tensor",
     "maximum",
     "maxs",

@@ -110,14 +110,18 @@ class Program:
         return [node for nodes, flags in watched for node in compress(nodes, flags.tolist())]
 
     def apply(
-        self, env: dict[str, Any], params: Mapping[str, Any], shadows: Mapping[str, Any]
+        self,
+        env: dict[str, Any],
+        params: Mapping[str, Any],
+        shadows: Mapping[str, Any] | None = None,
     ) -> None:
         """As a pure function, with `params` in place of the weights of those names.
 
-        `shadows` are the floats that integer ones were rounded from.
+        With `shadows`, the floats that integer ones were rounded from, gradients pass straight
+        through quantised layers.
         """
         graph, weights = self.graph, {**self.graph.arrays, **params}
-        if self._straight_through:
+        if shadows is not None and self._straight_through:
             with x64_scope(uses_x64(graph)):
                 arrays = at_full_width(graph, env) | {
                     v.name: weights[v.name] for v in graph.weights

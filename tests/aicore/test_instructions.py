@@ -146,3 +146,31 @@ def test_a_padded_copy_fills_each_piece_up_to_a_block():
 
     run = aicore.run(kernel, np.arange(12, dtype="f4"), TensorDesc([2, 8], "f4"))
     assert run.arrays[1].tolist() == [[9, 0, 1, 2, 3, 4, 9, 9], [9, 7, 8, 9, 10, 11, 9, 9]]
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+def test_parts_of_matrices_reach_the_cube(transposes):
+    a, b = RNG.integers(-4, 5, (2, 64, 64)).astype("f2")
+
+    @aicore.cores(cubes=1)
+    def kernel(a, b, c):
+        l1 = asc.LocalMemAllocator("A1")
+        left, right, sums = (
+            asc.local_tensor(at, 0, 2048, t)
+            for at, t in (("A2", "f2"), ("B2", "f2"), ("CO1", "f4"))
+        )
+        parts = (16, 48, 32, 32, True) if transposes else (32, 32, 16, 48), (0, 48, 16, 32)
+        for source, target, part in zip((a, b), (left, right), parts):
+            asc.data_copy(
+                tile := l1.alloc(4096, "f2"), source, asc.Nd2NzParams(1, 64, 64, 0, 64, 64)
+            )
+            asc.pipe_barrier()
+            asc.load_matrix(target, tile, 64, *part)
+        asc.pipe_barrier()
+        asc.mmad(sums, left, right, asc.MmadParams(32, 32, 48))
+        asc.pipe_barrier()
+        asc.fixpipe(c, sums, asc.FixpipeParams(32, 32, 32, 32))
+
+    run = aicore.run(kernel, a.T.copy() if transposes else a, b, TensorDesc((32, 32), "f4"))
+    assert run.ok, run
+    np.testing.assert_array_equal(run.arrays[2], a[32:, 16:].astype("f4") @ b[:48, 16:48])

@@ -50,7 +50,7 @@ class TiledRunner:
         if not params and not is_traced(env):
             self._program.run(env)
         else:
-            self._program.apply(env, params, {})
+            self._program.apply(env, params)
 
     def run_node(self, node: Node, inputs: Tensors) -> Sequence[Tensor]:
         return Executor(self.numerics, checks_indices=False).evaluate(self._cut[node.name], inputs)

@@ -143,6 +143,25 @@ template <typename T>
 void LoadData(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const LoadData2DParams& how, NPU_EMU_AT) {
     npu_emu::tell(at, "load_data", dst, src, how);
 }
+
+template <typename T>
+struct LoadData3DParamsV2 {
+    uint8_t padList[4] = {};
+    uint16_t l1H = 0, l1W = 0, channelSize = 0, kExtension = 0, mExtension = 0, kStartPt = 0, mStartPt = 0;
+    uint8_t strideW = 1, strideH = 1, filterW = 1, filterH = 1, dilationFilterW = 1, dilationFilterH = 1;
+    bool enTranspose = false, enSmallK = false;
+    T padValue = 0;
+    bool filterSizeW = false, filterSizeH = false, fMatrixCtrl = false;
+};
+template <typename T>
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& how, NPU_EMU_AT) {
+    const bool pads = how.padList[0] || how.padList[1] || how.padList[2] || how.padList[3];
+    const bool has_window = how.strideW * how.strideH * how.filterW * how.filterH != 1 || how.filterSizeW || how.filterSizeH;
+    if (pads || has_window || how.enSmallK) npu_emu::unsupported(at, "LoadData with a window, pads or enSmallK");
+    npu_emu::tell(at, "load_matrix", dst, src, how.l1H * how.l1W, how.mStartPt, how.mExtension, how.kStartPt,
+                  how.kExtension, how.enTranspose);
+}
+
 template <typename T>
 void LoadDataWithTranspose(const LocalTensor<T>& dst, const LocalTensor<T>& src,
                            const LoadData2dTransposeParams& how, NPU_EMU_AT) {
