@@ -1,20 +1,19 @@
-"""The cube's path: LoadData into L0, Mmad, and Fixpipe out of L0C."""
+"""The cube's path: LoadData into L0, and Mmad into L0C."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from npu_emu._base.host import on_host
 from npu_emu.aicore import arithmetic
 from npu_emu.aicore.copies import require_within
 from npu_emu.aicore.core import Contents, Core, current
-from npu_emu.aicore.ordering import FIX, MTE1, MTE2, M
+from npu_emu.aicore.ordering import MTE1, MTE2, M
 from npu_emu.aicore.patterns import BLOCK, FRACTAL, Pattern, strided
-from npu_emu.aicore.tensors import KernelTensor, as_scalar
+from npu_emu.aicore.tensors import KernelTensor, as_scalar, local_tensor
 from npu_emu.aicore.trace import Load
+from npu_emu.aicore.unit_flags import await_units, flip_units
 from npu_emu.target.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from npu_emu.target.numerics.fixpipe import unpack_scale
 from npu_emu.tiling.timing import pipes
 from npu_emu.tiling.timing.products import terms_in_a_step
 
@@ -23,15 +22,6 @@ _INT8, _INT32 = np.dtype("i1"), np.dtype("i4")
 _SUMS = {FLOAT16: FLOAT32, BFLOAT16: FLOAT32, FLOAT32: FLOAT32, _INT8: _INT32}
 # A product of so many fractals of results is done before the next one reads them.
 _SELF_ORDERING = 10
-_KEEP_BIT, _FLIP_BIT = 2, 3
-# What each mode converts from and to.
-_QUANT_MODES = {
-    "F322F16": (FLOAT32, FLOAT16),
-    "F322BF16": (FLOAT32, BFLOAT16),
-    "DEQF16": (_INT32, FLOAT16),
-    "REQ8": (_INT32, _INT8),
-    "QF322B8_PRE": (FLOAT32, _INT8),
-}
 
 
 class LoadData2DParams(NamedTuple):
@@ -56,27 +46,6 @@ class MmadParams(NamedTuple):
     cmatrix_source: bool = False
     cmatrix_init_val: bool = True
     k_direction_align: bool = False
-
-
-class FixpipeParams(NamedTuple):
-    """`src_stride` counts rows between groups of 16 columns in L0C.
-
-    `dst_stride` counts the elements of a row in ND, and the blocks between such groups in NZ.
-    `quant_pre` is "NoQuant", "F322F16", "F322BF16", or with a packed `deq_scalar`, "DEQF16",
-    "REQ8" or "QF322B8_PRE".
-    """
-
-    n_size: int
-    m_size: int
-    src_stride: int
-    dst_stride: int
-    relu_en: bool = False
-    quant_pre: str = "NoQuant"
-    deq_scalar: int = 0
-    nd_num: int = 1
-    src_nd_stride: int = 0
-    dst_nd_stride: int = 0
-    unit_flag: int = 0
 
 
 def load_data(dst: KernelTensor, src: KernelTensor, params: LoadData2DParams) -> None:
@@ -191,7 +160,7 @@ def mmad(
     k0 = BLOCK // a.dtype.itemsize
     m1, n1, k1 = -(-m // ROWS), -(-n // ROWS), -(-k // k0)
     target = strided(m1 * n1 * ROWS * ROWS * c.dtype.itemsize)
-    _await_units(core, M, c, target, unit_flag)
+    await_units(core, M, c, target, unit_flag)
     core.issue("Mmad", M, pipes.cube_cycles(m1 * n1 * -(-k // terms_in_a_step(a.dtype))))
     pitch = k1 + k1 % 2 * (aligns_k and a.dtype == FLOAT32)
     if m == 1:
@@ -204,11 +173,10 @@ def mmad(
     )
     sums, unwritten = _product(left, right, m1 * ROWS, n1, c.dtype)
     if bias is not None or (from_bias and not from_zero):
-        if bias is None:
-            core.halt(
-                "unsupported", "Mmad from the bias table is modelled only with a bias operand"
-            )
-        row = core.read(bias.reinterpret_cast(c.dtype), strided(n * c.dtype.itemsize))
+        row = core.read(
+            bias.reinterpret_cast(c.dtype) if bias else local_tensor("C2", 0, n, c.dtype),
+            strided(n * c.dtype.itemsize),
+        )
         start = row.map(lambda x: np.pad(x, (0, -n % ROWS)).reshape(n1, 1, ROWS))
     elif not from_zero:
         start = core.read(c, target).map(lambda x: x.reshape(sums.shape))
@@ -222,61 +190,7 @@ def mmad(
     core.write(c, target, Contents(sums, unwritten), 2 * FRACTAL)
     if m1 * n1 >= _SELF_ORDERING:
         core.clocks.barrier(M)
-    _flip_units(core, M, c, target, unit_flag)
-
-
-def fixpipe(dst: KernelTensor, c: KernelTensor, params: FixpipeParams, to_nz: bool = False) -> None:
-    """Store a result from L0C, in global memory as ND or NZ, or in L1 as NZ."""
-    n, m, src_stride, dst_stride, has_relu, mode, word = params[:7]
-    matrices, src_pitch, dst_pitch, unit_flag = params[7:]
-    if not (core := current()).has("Fixpipe", on="cube") or not (n and m and (matrices or to_nz)):
-        return
-    require_within(core, "Fixpipe", nSize=(n, 4095), mSize=(m, 0xFFFF if to_nz else 8192))
-    if c.memory_kind != "L0C" or dst.memory_kind not in ("GM", "L1")[: 1 + to_nz]:
-        core.halt("misuse", "Fixpipe stores from L0C into global memory, or as NZ into L1")
-    if mode != "NoQuant" and mode not in _QUANT_MODES:
-        core.halt("unsupported", f"Fixpipe's mode {mode} is not modelled")
-    if (c.dtype, dst.dtype) != _QUANT_MODES.get(mode, (c.dtype, c.dtype)):
-        core.halt("misuse", f"Fixpipe's mode {mode} does not turn {c.dtype} into {dst.dtype}")
-    if to_nz and (n % ROWS or dst.dtype == _INT8):
-        core.halt(
-            "misuse" if n % ROWS else "unsupported",
-            "into NZ, Fixpipe takes whole groups of 16 columns, of 16 bits or more",
-        )
-    line, size, groups = ROWS * c.dtype.itemsize, dst.dtype.itemsize, -(-n // ROWS)
-    if to_nz:
-        source = strided(m * line, (groups, src_stride * line))
-        target = strided(m * ROWS * size, (groups, dst_stride * BLOCK))
-    else:
-        source = strided(
-            line, (matrices, src_pitch * 2 * FRACTAL), (m, line), (groups, src_stride * line)
-        )
-        target = strided(n * size, (matrices, dst_pitch * size), (m, dst_stride * size))
-    _await_units(core, FIX, c, source, unit_flag)
-    core.issue("Fixpipe", FIX, pipes.fixpipe_cycles(target.nbytes))
-    dst.allocation.memory.stored_bytes += target.nbytes
-    given = core.read(c, source)
-    sums, unwritten = given if to_nz else given.map(lambda x: x.reshape(-1, groups * ROWS)[:, :n])
-    sums = np.maximum(sums, 0) if has_relu else sums
-    if mode in ("DEQF16", "REQ8", "QF322B8_PRE"):
-        scale, offset = on_host(_unpacked, None, [np.array(word, np.uint64)])
-        sums = sums.astype(FLOAT32) * scale
-        if dst.dtype == _INT8:
-            sums = arithmetic.cast(core, (np.rint(sums) + offset).ravel(), _INT8, "rint")
-    core.write(
-        dst, target, Contents(sums.astype(dst.dtype), None if unwritten is None else unwritten != 0)
-    )
-    _flip_units(core, FIX, c, source, unit_flag)
-
-
-def set_fix_pipe_config(x: KernelTensor, clears_unit_flags: bool = False) -> None:
-    """Only the clearing of all unit flags is modelled, since no mode here reads `x`."""
-    if (core := current()).has("SetFixPipeConfig", on="cube") and clears_unit_flags:
-        core.registers.pop("unit_flags", None)
-
-
-def _unpacked(_: None, word: Any) -> Any:
-    return unpack_scale(word)
+    flip_units(core, M, c, target, unit_flag)
 
 
 def _loaded(
@@ -323,29 +237,3 @@ def _product(
         unwritten[:, :n] |= False if right.unwritten is None else right.unwritten
         unwritten = unwritten.reshape(rows, n1, ROWS).swapaxes(0, 1)
     return np.ascontiguousarray(sums.reshape(rows, n1, ROWS).swapaxes(0, 1)), unwritten
-
-
-def _units(c: KernelTensor, pattern: Pattern) -> list[int]:
-    """The parts of 512 bytes that it touches, each of which has a bit."""
-    firsts = (c.address + pattern.starts) // FRACTAL
-    count = -(-pattern.run // FRACTAL)
-    return np.unique(firsts[:, None] + np.arange(count)).tolist()
-
-
-def _await_units(core: Core, pipe: int, c: KernelTensor, pattern: Pattern, unit_flag: int) -> None:
-    """With a unit flag, Mmad waits until each bit is 0, and Fixpipe until it is 1."""
-    if unit_flag not in (0, _KEEP_BIT, _FLIP_BIT):
-        core.halt("misuse", f"unitFlag is 0, {_KEEP_BIT} or {_FLIP_BIT}, not {unit_flag}")
-    bits = core.registers.setdefault("unit_flags", {})
-    flips = {bits.get(unit, (FIX, None)) for unit in (_units(c, pattern) if unit_flag else ())}
-    for by, signal in flips:
-        if by == pipe:
-            other = "Fixpipe" if pipe == M else "Mmad"
-            core.halt("hang", f"this call waits for L0C's unit flags, which no {other} has flipped")
-        if signal:
-            core.wait(pipe, signal)
-
-
-def _flip_units(core: Core, pipe: int, c: KernelTensor, pattern: Pattern, unit_flag: int) -> None:
-    if unit_flag == _FLIP_BIT:
-        core.registers["unit_flags"] |= dict.fromkeys(_units(c, pattern), (pipe, core.signal(pipe)))

@@ -14,17 +14,15 @@ from npu_emu.aicore.copies import (
 )
 from npu_emu.aicore.cross_core import cross_core_set_flag, cross_core_wait_flag, sync_all
 from npu_emu.aicore.cube import (
-    FixpipeParams,
     LoadData2DParams,
     MmadParams,
-    fixpipe,
     init_const_value,
     load_data,
     load_data_with_transpose,
     load_matrix,
     mmad,
-    set_fix_pipe_config,
 )
+from npu_emu.aicore.fixpipe import FixpipeParams, fixpipe, set_fix_pipe_config
 from npu_emu.aicore.lanes import (
     BinaryRepeatParams,
     UnaryRepeatParams,

@@ -174,3 +174,30 @@ def test_parts_of_matrices_reach_the_cube(transposes):
     run = aicore.run(kernel, a.T.copy() if transposes else a, b, TensorDesc((32, 32), "f4"))
     assert run.ok, run
     np.testing.assert_array_equal(run.arrays[2], a[32:, 16:].astype("f4") @ b[:48, 16:48])
+
+
+def test_an_int8_product_starts_from_the_bias_table_and_has_a_scale_for_each_column():
+    a, b = RNG.integers(-128, 128, (2, 16, 32)).astype("i1")
+    bias, scales = RNG.integers(-999, 999, 16).astype("i4"), 2 ** -np.arange(4, 20, dtype="f4")
+
+    @aicore.cores(cubes=1)
+    def kernel(c, *inputs):
+        l1 = asc.LocalMemAllocator("A1")
+        held = [l1.alloc(x.size, x.dtype) for x in inputs]
+        for tile, x in zip(held, inputs):
+            asc.data_copy(tile, x, x.size)
+        left, right = (asc.local_tensor(at, 0, 512, "i1") for at in ("A2", "B2"))
+        asc.pipe_barrier()
+        asc.load_data(left, held[0], asc.LoadData2DParams())
+        asc.load_data(right, held[1], asc.LoadData2DParams())
+        asc.data_copy(asc.local_tensor("C2", 0, 16, "i4"), held[2], 16)
+        asc.pipe_barrier()
+        how = asc.MmadParams(16, 16, 32, cmatrix_source=True, cmatrix_init_val=False)
+        asc.mmad(sums := asc.local_tensor("CO1", 0, 256, "i4"), left, right, how)
+        asc.pipe_barrier()
+        asc.fixpipe(c, sums, asc.FixpipeParams(16, 16, 16, 16, quant_pre="VDEQF16"), scales=held[3])
+
+    run = aicore.run(kernel, TensorDesc((16, 16), "f2"), a, b, bias, scales.view("u4").astype("u8"))
+    assert run.ok, run
+    expected = (a.astype(int) @ b.T + bias) * scales
+    np.testing.assert_array_equal(run.arrays[0], expected.astype("f2"))

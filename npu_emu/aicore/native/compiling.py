@@ -20,7 +20,9 @@ _OF_KIND = {
 _MOST_CLIMBS = 8  # As in "../../common/log.h".
 _SECONDS, _ERRORS_SHOWN = 300, 3
 _ERROR = re.compile(r"^(.*?): (?:fatal )?error: (.*)$|undefined reference to .*", re.MULTILINE)
-_UNKNOWN_NAME = re.compile(r"not a member of|not declared|does not name|no member named|undeclared")
+_UNKNOWN_NAME = re.compile(
+    r"not a member of|not declared|does not name|no member named|undeclared|no matching"
+)
 
 
 def find_compiler() -> str:
@@ -96,7 +98,7 @@ def _run(arguments: Sequence[str], missing: Sequence[str] = ()) -> str:
     if "TILING_KEY_VAR" in shown or "DTYPE_" in shown:
         shown += ". A framework would define that: give it in defines= or --define"
     elif _UNKNOWN_NAME.search(shown):
-        shown += ". If that name is Ascend C's, it is unsupported"
+        shown += ". If that name or overload is Ascend C's, it is unsupported"
     if missing:
         shown += f". These headers were not found, and count as empty: {', '.join(missing[:6])}"
     raise NpuEmuError(f"the kernel does not compile: {shown}")

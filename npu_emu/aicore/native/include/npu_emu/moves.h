@@ -220,9 +220,11 @@ void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& c, const FixpipeParamsV220
     if (how.isChannelSplit) npu_emu::unsupported(at, "Fixpipe's isChannelSplit");
     npu_emu::move(at, "fixpipe", dst, c, how, config.format == CO2Layout::NZ);
 }
-template <typename T, typename U, const FixpipeConfig& = CFG_ROW_MAJOR, template <typename> typename Dst, typename S>
-void Fixpipe(const Dst<T>&, const LocalTensor<U>&, const LocalTensor<S>&, const FixpipeParamsV220&, NPU_EMU_AT) {
-    npu_emu::unsupported(at, "Fixpipe with a vector of scales");
+template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR, template <typename> typename Dst>
+void Fixpipe(const Dst<T>& dst, const LocalTensor<U>& c, const LocalTensor<uint64_t>& scales,
+             const FixpipeParamsV220& how, NPU_EMU_AT) {
+    if (how.isChannelSplit) npu_emu::unsupported(at, "Fixpipe's isChannelSplit");
+    npu_emu::move(at, "fixpipe", dst, c, how, config.format == CO2Layout::NZ, scales);
 }
 
 // The older way out of L0C takes the rest of Fixpipe's fields from registers.
