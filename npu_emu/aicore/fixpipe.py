@@ -119,6 +119,7 @@ def set_fix_pipe_config(x: KernelTensor, clears_unit_flags: bool = False) -> Non
         return
     if x.memory_kind == "the Fixpipe buffer":
         core.registers["scales"] = x
+        core.clocks.barrier(FIX)  # Assumed, since Huawei's example has no other after their copy.
     if clears_unit_flags:
         core.registers.pop("unit_flags", None)
 

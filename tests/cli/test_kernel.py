@@ -28,6 +28,7 @@ def test_a_lost_tail_and_another_operator_fail(capsys):
     assert run(FOLDER / "elementwise.py", "--op", "Add", *OPERANDS, count=1000) == 1
     assert "Nothing writes 3 of the 1,003 elements" in capsys.readouterr().out
     assert run(FOLDER / "elementwise.py", "--op", "Sub", *OPERANDS) == 1
+    assert capsys.readouterr().out.startswith("FAIL: the kernel gives wrong results.")
 
 
 def test_right_numbers_with_a_race_fail(tmp_path, capsys):

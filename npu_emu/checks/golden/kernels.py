@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from npu_emu import aicore
-from npu_emu._base.reporting.reports import Block, Report
+from npu_emu._base.reporting.reports import Block, Report, Verdict
 from npu_emu._base.storage import scratch_folder
 from npu_emu.aicore.launch import Kernel, desc_of
 from npu_emu.checks.data.arrays import read_raw
@@ -34,6 +34,12 @@ class KernelCheck(Report):
         return {"ok": self.ok, "run": self.run.to_dict(), "verification": verification}
 
     def _blocks(self) -> Iterator[Block]:
+        faults = ["has findings"] * (not self.run.ok)
+        faults += ["gives wrong results"] * bool(self.verification and not self.verification.ok)
+        if faults:
+            yield Verdict(False, f"FAIL: the kernel {' and '.join(faults)}.")
+        else:
+            yield Verdict(True, "PASS: the kernel gives right results, and has no finding.")
         yield from self.run._blocks()
         yield from self.verification._blocks() if self.verification else ()
 
