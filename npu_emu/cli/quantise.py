@@ -18,6 +18,10 @@ def quantise(
     record: Path | None = None,
     symmetric: Annotated[bool, Parameter(show_default=False)] = False,
     batch_num: int | None = None,
+    metric: list[str] | None = None,
+    accept: float | None = None,
+    seconds: float | None = None,
+    qdq: Path | None = None,
     chip: ChipFlags = ChipFlags(),
     flags: ModelFlags = ModelFlags(),
     images: ImageFlags = ImageFlags(),
@@ -36,7 +40,12 @@ def quantise(
         record: A record file whose scales and layers to take, in place of a calibration.
         symmetric: Calibrate data with an offset of 0.
         batch_num: Use only so many samples.
+        metric: As for `compare`. One sample in four is held out, to measure it on.
+        accept: Tune the model until the metric's mean is at least this.
+        seconds: Start no further step of tuning after this long.
+        qdq: Also write the same model in standard nodes to this file, for onnxruntime.
     """
+    from npu_emu.checks.accuracy.task import Task
     from npu_emu.editing.quantising.job import QuantiseJob
 
     require(flags.input or images == ImageFlags(), "the flags for images need --input")
@@ -50,5 +59,8 @@ def quantise(
         record=record,
         symmetric=symmetric,
         batch_num=batch_num,
+        task=Task(metric, accept) if metric or accept is not None else None,
+        seconds=seconds,
+        qdq=qdq,
     )
     return common.finish(job.run())

@@ -85,7 +85,10 @@ class Scores:
         """Gives the sample's `loss`."""
         if isinstance(run.outputs, NpuEmuError):
             return math.inf
-        values = list(self._task.values(run.outputs, reference.outputs, reference.sample.index))
+        return self.add_outputs(run.outputs, reference.outputs, reference.sample.index)
+
+    def add_outputs(self, emulated: Arrays, reference: Arrays, index: int) -> float:
+        values = list(self._task.values(emulated, reference, index))
         for value in values:
             self._values.setdefault(value.name, []).append(value)
         return _loss(values)

@@ -11,10 +11,12 @@ from npu_emu.checks.data.datasets import Sample, Unusable
 from npu_emu.checks.data.records import Record
 from npu_emu.editing.int8.layers import Layer, is_a
 from npu_emu.editing.quantising.scales import Ifmr, arq
+from npu_emu.editing.quantising.statistics import DataStatistics
 from npu_emu.errors import NpuEmuError, blame, require
 from npu_emu.layout.tensor import to_numpy
 from npu_emu.ops import Op
 from npu_emu.runtime import Model
+from npu_emu.runtime.stepping import Step
 from npu_emu.target.numerics.dtypes import FLOAT32
 
 
@@ -36,7 +38,9 @@ def calibrate(
             with blame(sample.name):
                 if isinstance(sample, Unusable):
                     raise NpuEmuError(sample.cause)
-                for name, x in _data_of(experiment, sample, layers):
+                for name, step in _steps_of(experiment, sample, layers):
+                    assert step.sources[0]
+                    x = to_numpy(step.sources[0]).astype(FLOAT32, copy=False)
                     require(np.isfinite(x).all(), f"the data of layer {name!r} holds inf or NaN")
                     see(searches[name], x)
         require(count, "inputs holds no sample")
@@ -54,11 +58,23 @@ def _weight_scales(layer: Layer) -> np.ndarray:
     return arq(layer.by_channel(layer.weights))
 
 
-def _data_of(
+def gather_statistics(
+    model: Model, names: Collection[str], samples: Iterable[Sample]
+) -> dict[str, DataStatistics]:
+    """Of those of the layers that data reaches."""
+    experiment, seen = Experiment(model), {name: DataStatistics() for name in names}
+    experiment.keep_weights()
+    for sample in track(samples, "Watching the layers' data", None):
+        for name, step in _steps_of(experiment, sample, names):
+            seen[name].see(step)
+    return {name: statistics for name, statistics in seen.items() if statistics.pixels}
+
+
+def _steps_of(
     experiment: Experiment, sample: Sample, names: Collection[str]
-) -> Iterator[tuple[str, np.ndarray]]:
+) -> Iterator[tuple[str, Step]]:
     stepper = experiment.stepper(experiment.references[FLOAT32], sample, checks_indices=True)
     for step in stepper.steps():
         op, name = step.node.op, step.node.onnx_name
-        if name in names and isinstance(op, Op) and op.unit == "cube" and step.sources[0]:
-            yield name, to_numpy(step.sources[0]).astype(FLOAT32, copy=False)
+        if name in names and isinstance(op, Op) and op.unit == "cube":
+            yield name, step

@@ -1,6 +1,7 @@
 """Puts the layers of a float model into int8, by their records."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -17,10 +18,27 @@ from npu_emu.editing.int8.layers import (
     with_batch_norm,
     write_layer,
 )
+from npu_emu.editing.int8.twin import write_qdq_layer
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.target.numerics.dtypes import FLOAT16, FLOAT32
 
 POOLINGS = ("AveragePool", "GlobalAveragePool")
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """How one layer is quantised. Only tuning sets more than its `record`.
+
+    Attributes:
+        steps: the int8 weights, in place of the nearest ones.
+        factors: what each channel of the data is first divided by.
+        error: the squared error that is expected in its result, relative to that.
+    """
+
+    record: Record
+    steps: np.ndarray | None = None
+    factors: np.ndarray | None = None
+    error: float = 0.0
 
 
 def find_layers(
@@ -54,9 +72,12 @@ def find_layers(
     return layers, in_float
 
 
-def write_layers(draft: Draft, layers: Mapping[str, Layer], records: Mapping[str, Record]) -> None:
-    for name, record in records.items():
-        layer = layers[name]
+def write_layers(
+    draft: Draft, layers: Mapping[str, Layer], settings: Mapping[str, Setting], as_qdq: bool = False
+) -> None:
+    """As a deploy model has them, or in standard nodes."""
+    for name, setting in settings.items():
+        layer, record = layers[name], setting.record
         scale_w = np.array(record.scale_w or ([1] if is_a(layer.node, *POOLINGS) else []), FLOAT32)
         require(
             scale_w.size in (1, layer.outputs),
@@ -65,6 +86,13 @@ def write_layers(draft: Draft, layers: Mapping[str, Layer], records: Mapping[str
         )
         if is_a(layer.node, *POOLINGS):
             require(scale_w == 1, f"{_subject(name, record)} has no weights, so scale_w must be 1")
+        if setting.steps is not None:
+            layer = replace(layer, weights=setting.steps * layer.per_weight(scale_w))
+        if setting.factors is not None:
+            _divide_data(draft, layer, setting.factors)
+        if as_qdq:
+            write_qdq_layer(draft, layer, record.scale_d, record.offset_d, scale_w)
+            continue
         grid = {"scale": 1 / record.scale_d, "offset": float(record.offset_d)}
         quant = new_node(draft, f"{name}.quant", "AscendQuant", layer.node.inputs[:1], **grid)
         draft.graph.insert_before(layer.node, quant)
@@ -73,6 +101,14 @@ def write_layers(draft: Draft, layers: Mapping[str, Layer], records: Mapping[str
         except StaysFloat as reason:
             message = f"{_subject(name, record)} cannot be int8, because {reason}; skip it"
             raise NpuEmuError(f"{message} with --skip (skip=)") from None
+
+
+def _divide_data(draft: Draft, layer: Layer, factors: np.ndarray) -> None:
+    node = layer.node
+    inverses = (1 / factors).astype(layer.dtype).reshape(-1, *[1] * (layer.weights.ndim - 2))
+    balance = new_node(draft, f"{layer.name}.balance", "Mul", [node.inputs[0], inverses])
+    draft.graph.insert_before(node, balance)
+    node.replace_input_with(0, balance.outputs[0])
 
 
 def _layer(draft: Draft, node: ir.Node, record: Record | None) -> Layer:

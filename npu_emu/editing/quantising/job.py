@@ -1,5 +1,6 @@
 """One run of `quantise`: choose the scales, rewrite, try the new file, and only then write."""
 
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -7,9 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
-from npu_emu._base.arguments import as_flag, as_integer, as_names, as_path
+from npu_emu._base.arguments import as_flag, as_integer, as_names, as_path, as_tolerance
 from npu_emu._base.storage import PathLike, accessing, guarded, scratch_folder
 from npu_emu.checks.accuracy.preprocessing import PreprocessingCheck
+from npu_emu.checks.accuracy.task import Metric, Task
 from npu_emu.checks.data.datasets import Dataset, Inputs, Sample, Unusable
 from npu_emu.checks.data.images import Preprocess
 from npu_emu.checks.data.records import format_records, read_records
@@ -20,9 +22,12 @@ from npu_emu.editing.drafting.housekeeping import remove_leftovers, separate_wei
 from npu_emu.editing.drafting.proof import prove
 from npu_emu.editing.int8.layers import WEIGHTED, is_a
 from npu_emu.editing.int8.qdq import QDQ, convert_qdq
+from npu_emu.editing.int8.twin import require_twin
 from npu_emu.editing.quantising.calibration import calibrate
-from npu_emu.editing.quantising.deploy import POOLINGS, find_layers, write_layers
+from npu_emu.editing.quantising.deploy import POOLINGS, Setting, find_layers, write_layers
+from npu_emu.editing.quantising.gains import cost_of, slower_layers
 from npu_emu.editing.quantising.report import Quantisation
+from npu_emu.editing.quantising.tuning import Part, Settings, Trial, Tuner
 from npu_emu.errors import NpuEmuError, muted, require, require_known
 from npu_emu.frontend.onnx_io.file import ModelLike, path_of, read_proto
 from npu_emu.frontend.onnx_io.text import with_text_names
@@ -44,6 +49,10 @@ def quantise(
     symmetric: bool = False,
     batch_num: int | None = None,
     preprocess: Preprocess | None = None,
+    metric: Metric | None = None,
+    accept: float | None = None,
+    seconds: float | None = None,
+    qdq: PathLike | None = None,
     soc: str | Chip = DEFAULT_SOC,
     precision: str = "force_fp16",
     **options: Unpack[AllKeywords],
@@ -62,12 +71,17 @@ def quantise(
         symmetric: calibrate data with an offset of 0.
         batch_num: use only so many samples.
         preprocess: how image files become inputs.
-        soc: the chip to convert for. The file is the same for every chip.
+        metric: as for `compare`. One sample in four is held out, to measure it on.
+        accept: tune the model until the mean of `metric` is at least this.
+        seconds: start no further step of tuning after this long.
+        qdq: also write the same model in standard nodes to this file, for onnxruntime.
+        soc: the chip to convert for, to judge on and to time.
         precision: the mode to convert in.
         **options: those of `load`. The samples go through `aipp`, and must fit the shapes.
 
     Returns:
-        A report with `output`, `record_file`, `layers`, `float_layers` and `atc_command`.
+        A report with `ok`, `output`, `record_file`, `layers`, `float_layers`, `slower_layers` and
+        `atc_command`.
 
     Examples:
         >>> import numpy as np, onnx.parser, npu_emu as npu
@@ -94,6 +108,9 @@ def quantise(
         None if record is None else as_path("record", record),
         as_flag("symmetric", symmetric),
         batch_num,
+        Task(metric, accept) if metric or accept is not None else None,
+        seconds,
+        None if qdq is None else as_path("qdq", qdq),
     ).run()
 
 
@@ -109,6 +126,9 @@ class QuantiseJob:
     record: Path | None
     symmetric: bool
     batch_num: int | None
+    task: Task | None = None
+    seconds: float | None = None
+    qdq: Path | None = None
 
     @property
     def record_file(self) -> Path:
@@ -131,23 +151,36 @@ class QuantiseJob:
             not (self.record and (self.open_dataset or self.symmetric)),
             "a record takes the place of a calibration; leave out --input (inputs) and symmetric",
         )
+        if self.seconds is not None:
+            as_tolerance("seconds", self.seconds)
+            require(
+                self.task and self.task.accept is not None, "seconds limits tuning; give accept"
+            )
         original, draft = self._reference(self.model), self._draft()
+        OutputFiles(self.output).reserve(draft, *[self.record_file] * self._writes_record)
+        if self.qdq:
+            OutputFiles(self.qdq).reserve(draft)
         is_qdq = any(is_a(node, *QDQ) for node in draft.nodes())
         require(
-            not (is_qdq and (self.record or self.symmetric)),
-            "a QDQ model has its own scales, and takes no record and no symmetric",
+            not (is_qdq and (self.record or self.symmetric or self.task or self.qdq)),
+            "a QDQ model has its own scales, and takes no record, symmetric, metric or qdq",
         )
+        require(self.open_dataset or not self.task, "a metric needs samples; give --input (inputs)")
         with ExitStack() as stack:
             scratch = stack.enter_context(scratch_folder())
             dataset = self.open_dataset(original) if self.open_dataset else None
             samples = stack.enter_context(dataset.repeatable()) if dataset else None
             if dataset and samples is not None:
                 _require_right_aipp(original, dataset, islice(samples, self.batch_num))
-            report = self._convert(draft) if is_qdq else self._quantise(draft, original, samples)
-            trial = OutputFiles(self.output).write_trial(draft, scratch)
-            with muted():
-                deployed = self._reference(trial)
+            twin = None
+            if is_qdq:
+                report = self._convert(draft)
+                trial = OutputFiles(self.output).write_trial(draft, scratch)
+            else:
+                report, trial, twin = self._quantise(draft, original, samples, scratch)
             if is_qdq and samples is not None:
+                with muted():
+                    deployed = self._reference(trial)
                 proof = prove(original, deployed, islice(samples, self.batch_num))
                 require(proof.ok, f"the deploy model differs from the QDQ model: {proof.fault}")
                 note = f"It agrees with the QDQ model on {proof.samples:,} sample(s)."
@@ -155,6 +188,8 @@ class QuantiseJob:
             record = {self.record_file: format_records(report.layers)}
             files = self._checked_option_files(trial)
             OutputFiles(self.output).publish(trial, files | (record if self._writes_record else {}))
+            if self.qdq and twin:
+                OutputFiles(self.qdq).publish(twin, {})
         return replace(report, atc_command=self.options.atc_command(self.output))
 
     def _reference(self, model: ModelLike) -> Model:
@@ -172,7 +207,6 @@ class QuantiseJob:
 
     def _draft(self) -> Draft:
         draft = Draft(with_text_names(read_proto(self.model)), path_of(self.model))
-        OutputFiles(self.output).reserve(draft, *[self.record_file] * self._writes_record)
         nodes = draft.nodes()
         require(
             not any(node.op_type == "AscendQuant" for node in nodes),
@@ -195,25 +229,75 @@ class QuantiseJob:
         return Quantisation(self.output, self.record_file, records, in_float, 0, [note])
 
     def _quantise(
-        self, draft: Draft, original: Model, samples: Iterable[Sample | Unusable] | None
-    ) -> Quantisation:
+        self,
+        draft: Draft,
+        original: Model,
+        samples: Iterable[Sample | Unusable] | None,
+        scratch: Path,
+    ) -> tuple[Quantisation, Path, Path | None]:
+        """Also gives the trial files of the deploy model and of its twin."""
         given = read_records(self.record) if self.record else None
         layers, in_float = find_layers(draft, self.skip, given)
+
+        def written(settings: Settings, output: Path, as_qdq: bool = False) -> Path:
+            copy = self._draft()
+            write_layers(copy, find_layers(copy, self.skip, given)[0], settings, as_qdq)
+            remove_leftovers(copy)
+            return OutputFiles(output).write_trial(copy, scratch)
+
+        def on_chip(settings: Settings) -> Model:
+            if not settings:
+                return self._on_chip(self.model)
+            model = self._on_chip(path := written(settings, self.output))
+            shutil.rmtree(path.parent)
+            return model
+
+        if self.qdq and layers:
+            require_twin(draft, next(iter(layers.values())))
+        tuner = None
         if given:
-            records, count = {name: given[name] for name in layers}, 0
+            best, count = Trial({name: Setting(given[name]) for name in layers}, [], True), 0
             notes = [f"It has the scales of {self.record}."]
         else:
             require(samples is not None, "calibration needs real samples; give --input (inputs)")
-            records, count = calibrate(
-                original, layers, samples or (), self.batch_num, self.symmetric
-            )
-            in_float |= {name: "no data reaches it" for name in layers if name not in records}
-            notes = [f"It was calibrated on {count:,} sample(s)."]
+            assert samples is not None
+            if self.task and layers:
+                parts = Part(samples, self.batch_num, False), Part(samples, self.batch_num, True)
+                tuner = Tuner(original, on_chip, parts, self.task, self.seconds)
+                best, count = tuner.run(layers, self.symmetric)
+            else:
+                found, count = calibrate(original, layers, samples, self.batch_num, self.symmetric)
+                best = Trial({name: Setting(record) for name, record in found.items()}, [], True)
+            notes = [f"It was calibrated on {count:,} sample(s).", *(tuner.notes if tuner else ())]
+            left = tuner.in_float if tuner else ()
+            in_float |= {name: "no data reaches it" for name in layers if name not in best.settings}
+            in_float |= dict.fromkeys(left, "it is among the most sensitive")
         causes = (f"; {name!r} stays in float because {why}" for name, why in in_float.items())
-        require(records, f"the model has no layer to quantise{next(causes, '')}")
-        write_layers(draft, layers, records)
-        remove_leftovers(draft)
-        return Quantisation(self.output, self.record_file, records, in_float, count, notes)
+        require(best.settings, f"the model has no layer to quantise{next(causes, '')}")
+        trial = written(best.settings, self.output)
+        feeds = next((x.feeds for x in samples or () if isinstance(x, Sample)), None)
+        with muted():
+            fp16, before = cost_of(on_chip({}), feeds, tuner.in_fp16.scores if tuner else ())
+            int8, after = cost_of(self._on_chip(trial), feeds, best.scores)
+        nodes = {name: [x.name or "" for x in layers[name].nodes] for name in best.settings}
+        report = Quantisation(
+            self.output,
+            self.record_file,
+            {name: setting.record for name, setting in best.settings.items()},
+            in_float,
+            count,
+            notes,
+            ok=best.ok,
+            accept=self.task.accept if self.task else None,
+            fp16=fp16,
+            int8=int8,
+            slower_layers=slower_layers(before, after, nodes),
+        )
+        return report, trial, written(best.settings, self.qdq, as_qdq=True) if self.qdq else None
+
+    def _on_chip(self, model: ModelLike) -> Model:
+        with muted():
+            return load_with(model, self.options.whole())
 
 
 def _require_right_aipp(
