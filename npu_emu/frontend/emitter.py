@@ -22,6 +22,7 @@ class Parsing(Protocol):
 
     builder: Builder
     options: Options
+    dropout_ratios: dict[str, float]
     meanings: dict[str, Any]
     atc_changes: dict[str, str]
     as_written: Callable[[str], bool]
@@ -54,7 +55,7 @@ class NodeContext:
     ) -> None:
         self.node, self.scope, self.origin = node, scope, origin
         self.builder, self.options = parse.builder, parse.options
-        self.meanings = parse.meanings
+        self.meanings, self.dropout_ratios = parse.meanings, parse.dropout_ratios
         self.held: list[Any] = []
         self.is_named = False
         self._parse, self._start = parse, len(parse.builder.nodes)

@@ -37,16 +37,19 @@ def parse(
     options: Options,
     as_written: Callable[[str], bool],
     atc_changes: dict[str, str],
+    dropout_ratios: dict[str, float] | None = None,
 ) -> Graph:
     """The last stage of the model. Earlier ones, if there are any, go to `run_stage`.
 
     The nodes whose names pass `as_written` mean what the file says, and the others what ATC makes
     of them. Each difference between the two is added to `atc_changes`, with its node's name.
+    `dropout_ratios` gets those of the weights that are masks of Dropout.
     """
     builder = Builder(names, run_stage)
     fed = [Value(declared.name, inputs[declared.name]) for declared in source.inputs]
     weights = {name: builder.param(array, name) for name, array in params.items()}
-    outputs = Parse(builder, options, as_written, atc_changes).graph(source, fed, weights)
+    ratios = {} if dropout_ratios is None else dropout_ratios
+    outputs = Parse(builder, options, as_written, atc_changes, ratios).graph(source, fed, weights)
     for declared, output in zip(source.outputs, outputs):
         require(
             isinstance(output, Value),
@@ -64,8 +67,9 @@ class Parse:
         options: Options,
         as_written: Callable[[str], bool],
         atc_changes: dict[str, str],
+        dropout_ratios: dict[str, float],
     ) -> None:
-        self.builder, self.options = builder, options
+        self.builder, self.options, self.dropout_ratios = builder, options, dropout_ratios
         self.as_written, self.atc_changes = as_written, atc_changes
         self.meanings: dict[str, Meaning] = {}
         self._open: list[NodeContext] = []

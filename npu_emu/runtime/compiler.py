@@ -66,6 +66,7 @@ class Compiler:
         self.source, self.options = source, options
         self.params = find_params(source.graph)
         self.atc_changes: dict[str, str] = {}
+        self.dropout_ratios: dict[str, float] = {}
         self._asked_for, self._watches = options.target, False
         self._store = WeightStore()
         self._recent: list[Specialization] = []
@@ -207,6 +208,7 @@ class Compiler:
                 options=self.options,
                 as_written=self.options.target.follows_file,
                 atc_changes=self.atc_changes,
+                dropout_ratios=self.dropout_ratios,
             )
             if not (stages or self.atc_changes):  # It holds for any data and for every target.
                 self._parsed.clear()

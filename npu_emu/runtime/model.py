@@ -17,6 +17,7 @@ from npu_emu.compiler.passes.fusion import group_kernels
 from npu_emu.errors import require
 from npu_emu.layout import Tensor
 from npu_emu.runtime.compiler import Compiler
+from npu_emu.runtime.dropout import draw_masks
 from npu_emu.runtime.executor import Executor
 from npu_emu.runtime.inputs import Feeds
 from npu_emu.runtime.params import Params
@@ -86,20 +87,26 @@ class Model:
         last.run(env)
         return {n: np.array(env[v.name]) for n, v in zip(self.output_names, last.graph.outputs)}
 
-    def apply(self, params: Mapping[str, ArrayLike], inputs: Feeds) -> dict[str, Array]:
+    def apply(
+        self, params: Mapping[str, ArrayLike], inputs: Feeds, *, key: Array | None = None
+    ) -> dict[str, Array]:
         """Run the model as a pure function, for `jax.jit`, `jax.grad` and `jax.vmap`.
 
         It packs and rounds `params` on each call. A weight that `params` leaves out keeps its
         stored value. An index out of range is clamped. Integers keep 64 bits, even without x64.
+        With a `key` from `jax.random`, each Dropout in training draws its mask from that.
         """
         (weights, shadows), feeds = self.compiler.weights(params), self.compiler.feeds(inputs)
         weights = {name: x for name, x in weights.items() if name not in feeds}
-        traced = is_traced((feeds, weights))
+        traced = is_traced((feeds, weights, key))
 
         def run(program: Program, env: dict[str, Any]) -> None:
             if traced:
                 require_no_float64(program.graph)
-            program.apply(env, weights, shadows)
+            masks = (
+                {} if key is None else draw_masks(program.graph, self.compiler.dropout_ratios, key)
+            )
+            program.apply(env, weights | masks, shadows)
 
         specialization, env = self.compiler.specialize(feeds, run)
         last = specialization.stages[-1]

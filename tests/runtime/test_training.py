@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import onnx
+import optax
 import pytest
 from onnx import helper, numpy_helper
 
@@ -30,9 +31,13 @@ def test_a_tuned_model_is_saved_with_nothing_else_changed(precision, is_external
     model = npu.load(old, precision=precision)
     params, losses = model.params, []
     step = jax.jit(jax.value_and_grad(lambda p: ((model.apply(p, FEEDS)["y"] - 1) ** 2).mean()))
+    optimiser = optax.adam(0.03)
+    state = optimiser.init(params)
     for _ in range(10):
         loss, slopes = step(params)
-        params, losses = jax.tree.map(lambda x, g: x - 0.3 * g, params, slopes), [*losses, loss]
+        with jax.numpy_dtype_promotion("standard"):
+            updates, state = optimiser.update(slopes, state)
+        params, losses = optax.apply_updates(params, updates), [*losses, loss]
     assert losses[-1] < 0.8 * losses[0]
     tuned = model.with_params(params)
     np.testing.assert_allclose(tuned(FEEDS)["y"], model.apply(params, FEEDS)["y"], atol=2e-3)
@@ -62,3 +67,14 @@ def test_the_loaded_file_is_not_replaced(tmp_path):
 def test_unsound_weights_are_refused(params, message):
     with pytest.raises(npu.NpuEmuError, match=message):
         npu.load(network()).with_params(params)
+
+
+def test_dropout_draws_anew_from_a_key():
+    x, settings = {"x": np.ones((64, 64), "f4")}, {"ratio": np.float32(0.25), "on": np.array(True)}
+    nodes = [helper.make_node("Dropout", ["x", "ratio", "on"], ["y", "mask"])]
+    model = npu.load(make_model(nodes, x, weights=settings), precision="reference")
+    run = jax.jit(lambda key: model.apply(model.params, x, key=key))
+    first, again, second = (run(jax.random.key(seed)) for seed in (0, 0, 1))
+    np.testing.assert_array_equal(first["y"], again["y"])
+    np.testing.assert_allclose(first["y"], np.asarray(first["mask"]) / 0.75)
+    assert np.mean(first["mask"] & second["mask"]) == pytest.approx(0.75**2, abs=0.03)

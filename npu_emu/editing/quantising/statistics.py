@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from npu_emu.layout.tensor import to_numpy
+from npu_emu.ops.core.images import spatial_shape
 from npu_emu.ops.cube.conv import ForwardConvolution
 from npu_emu.runtime.stepping import Step
 from npu_emu.target.numerics.dtypes import FLOAT32
@@ -37,13 +38,13 @@ class DataStatistics:
         return self._nonzeros / self.pixels
 
     def see(self, step: Step) -> None:
-        data, weights = step.sources[:2]
+        data, weights = step.inputs[:2]
         assert data
         assert weights
         x, op = to_numpy(data).astype(FLOAT32, copy=False), step.node.op
         if isinstance(op, ForwardConvolution):
-            x = np.moveaxis(x, 1, -1)
-            windows, groups = _windows(x, op, weights.desc.origin_shape[2:]), op.groups
+            x = np.moveaxis(x.reshape(*x.shape[:2], *spatial_shape(data.desc)), 1, -1)
+            windows, groups = _windows(x, op, spatial_shape(weights.desc)), op.groups
             places = windows.shape[: x.ndim - 1]
         else:
             windows, groups = x.reshape(-1, x.shape[-1]), 1

@@ -118,7 +118,20 @@ def _one_hot_axis(site: Site) -> Results | None:
 
 _REDUCTIONS = "ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd"
 
+
+def _float_grid(site: Site) -> Results | None:
+    """The parser reads only floats, and msModelSlim writes the offset as an integer."""
+    whole = {name: float(x) for name in ("scale", "offset") if isinstance(x := site.get(name), int)}
+    return site.again(**whole) if whole else None
+
+
 RULES = (
+    Rule(
+        "::AscendQuant ::AscendAntiQuant",
+        "attribute",
+        "its integer scale or offset is now a float, which ATC reads",
+        _float_grid,
+    ),
     Rule("Constant", "attribute", "stored as an initializer", _constant),
     Rule("Clip", "attribute", "its default bounds are applied", _unbounded_clip),
     Rule("DepthToSpace", "attribute", "removed, since its blocksize is 1", _unit_block),

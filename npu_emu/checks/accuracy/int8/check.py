@@ -1,7 +1,7 @@
 """A deploy model against its float model: its outputs, each layer, and the layers to leave out."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from npu_emu.checks.accuracy.experiment import Experiment, Witness
 from npu_emu.checks.accuracy.int8.findings import Int8Findings, Int8Layer
 from npu_emu.checks.accuracy.int8.graphs import (
     LayerPair,
+    bare_pairs,
     pair_layers,
     side_by_side,
     with_float_layers,
@@ -82,7 +83,7 @@ class Int8Check:
             return Int8Findings()
         layers = [
             Int8Layer(
-                pair.layer.name, pair.layer.op_type, _ratio(lost, held), clipped / max(size, 1)
+                pair.floats[0].name, pair.layer.op_type, _ratio(lost, held), clipped / max(size, 1)
             )
             for pair, (lost, held, clipped, size) in zip(self._pairs, self._totals.tolist())
         ]
@@ -94,10 +95,12 @@ class Int8Check:
         worst_first = sorted(zip(layers, self._pairs), key=lambda both: -both[0].own_error)
         if not (witness := survey.tally.witness(_WITNESSES)):
             return Int8Findings(layers, [], measured=True)
-        left = self._search([pair for _, pair in worst_first], witness)
-        names = None if left is None else [p.layer.name for p in self._pairs if p in left]
-        self.notes.append(self._advice(names, len(witness.references)))
-        return Int8Findings(layers, names, measured=True)
+        bare = bare_pairs(self._deploy.source.graph)
+        left = self._search([*(pair for _, pair in worst_first), *bare], witness)
+        names = None if left is None else [p.floats[0].name for p in self._pairs if p in left]
+        between = [pair.int8[0].name for pair in bare if pair in (left or ())]
+        self.notes += self._advice(names, between, len(witness.references))
+        return Int8Findings(layers, None if names is None else names + between, measured=True)
 
     def _loaded(self, model: Model | ModelLike) -> Compiler:
         require(
@@ -146,17 +149,25 @@ class Int8Check:
         variant = Compiler(replace(source, graph=graph), self._deploy.options)
         return self._experiment.shortfall(variant, witness) < 1
 
-    def _advice(self, names: Sequence[str] | None, samples: int) -> str:
+    def _advice(
+        self, names: Sequence[str] | None, between: Sequence[str], samples: int
+    ) -> Iterator[str]:
         if names is None:
-            return (
+            yield (
                 "It does not pass with every matched layer in float either: compare the float "
                 "model by itself, and check that the deploy model was made of it."
             )
-        flags = " ".join(shell_word(f"--skip={name}") for name in names)
-        return Command(
-            f"With {len(names):,} of {len(self._pairs):,} layers in float, a rerun passes on the "
-            f"worst {samples} sample(s). Next: quantise again with {flags}"
-        )
+        if between:
+            yield (
+                f"The loss arises between layers, at {', '.join(map(repr, between))}: one scale "
+                "does not suit that tensor. Next: remove that quantising pair from the model."
+            )
+        if names:
+            flags = " ".join(shell_word(f"--skip={name}") for name in names)
+            yield Command(
+                f"With {len(names):,} of {len(self._pairs):,} layers in float, a rerun passes on "
+                f"the worst {samples} sample(s). Next: quantise again with {flags}"
+            )
 
 
 def _exact(compiler: Compiler, graph: OnnxGraph, outputs: Sequence[Declared]) -> Runner:

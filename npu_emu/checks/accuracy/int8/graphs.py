@@ -7,6 +7,7 @@ import numpy as np
 
 from npu_emu.frontend.onnx_io.int8 import AVERAGES, PRODUCTS
 from npu_emu.frontend.onnx_io.tensors import Declared
+from npu_emu.frontend.registry import find_parser
 from npu_emu.frontend.source import OnnxGraph, OnnxNode
 
 # Keeps the names of the two files apart in one graph.
@@ -19,6 +20,7 @@ class LayerPair:
 
     Attributes:
         int8: its nodes from AscendQuant to AscendDequant.
+        balance: the Mul by a constant before those, if the float model has none.
         floats: the nodes that those stand for: the layer, and any Add or BatchNorm folded into it.
         data: the float model's tensor that the layer reads, before any QDQ pair.
     """
@@ -26,6 +28,12 @@ class LayerPair:
     int8: tuple[OnnxNode, ...]
     floats: tuple[OnnxNode, ...]
     data: str
+    balance: OnnxNode | None = None
+
+    @property
+    def int8_data(self) -> str:
+        """The deploy model's tensor that stands for `data`."""
+        return (self.balance or self.int8[0]).inputs[0]
 
     @property
     def layer(self) -> OnnxNode:
@@ -33,27 +41,34 @@ class LayerPair:
 
 
 def pair_layers(deploy: OnnxGraph, floats: OnnxGraph) -> tuple[list[LayerPair], list[str]]:
-    """The layers of the main graph that the files name alike, and the AscendDequants left over."""
+    """The layers of the main graph that both files have, and the AscendDequants left over."""
     makers, float_makers = _makers(deploy), _makers(floats)
-    by_name, kept = {node.name: node for node in floats.nodes}, {node.name for node in deploy.nodes}
+    twins, kept = _twins(deploy, floats), {node.name for node in deploy.nodes}
     pairs, unpaired = [], []
     for end in (node for graph in deploy.walk() for node in graph.nodes):
         if end.op_type not in ("AscendDequant", "AscendRequant"):
             continue
         int8 = _int8_nodes(end, makers) if end.op_type == "AscendDequant" else ()
-        own = [by_name.get(node.name) for node in int8[1:-1]]
-        if not own or [n and n.op_type for n in own] != [n.op_type for n in int8[1:-1]]:
+        if not int8 or int8[1].name not in twins:
             unpaired.append(end.name)
             continue
-        nodes = [node for node in own if node]
+        nodes = [twins[int8[1].name]]
+        following = {node.op_type for node in deploy.nodes if end.writes[0] in node.inputs}
         for node in floats.nodes:
-            is_folded = node.name not in kept and node.op_type in ("BatchNormalization", "Add")
-            if is_folded and nodes[-1].writes[0] in node.inputs:
+            is_taken_in = node.op_type == "Add" == int8[-2].op_type and len(nodes) == 1
+            is_gone = (
+                node.name not in kept and node.op_type in {"BatchNormalization", "Add"} - following
+            )
+            if (is_taken_in or is_gone) and nodes[-1].writes[0] in node.inputs:
                 nodes.append(node)
         data = nodes[0].inputs[0]
         while (maker := float_makers.get(data)) and maker.op_type.endswith("uantizeLinear"):
             data = maker.inputs[0]
-        pair = LayerPair(int8, tuple(nodes), data)
+        before, float_before = makers.get(int8[0].inputs[0]), float_makers.get(data)
+        is_balance = _is_scaling(deploy, before) and (
+            not _is_scaling(floats, float_before) or bool(before and before.inputs[0] == data)
+        )
+        pair = LayerPair(int8, tuple(nodes), data, before if is_balance else None)
         if _stand_alone(floats, nodes[-1].writes[0], nodes[0].inputs[0]) is None:
             unpaired.append(end.name)
         else:
@@ -61,20 +76,33 @@ def pair_layers(deploy: OnnxGraph, floats: OnnxGraph) -> tuple[list[LayerPair], 
     return pairs, unpaired
 
 
+def bare_pairs(deploy: OnnxGraph) -> list[LayerPair]:
+    """Each AscendQuant that an AscendAntiQuant undoes, with no layer between."""
+    makers = _makers(deploy)
+    ends = (node for node in deploy.nodes if node.op_type == "AscendAntiQuant")
+    found = ((makers.get(end.inputs[0]), end) for end in ends)
+    return [
+        LayerPair((start, end), (), start.inputs[0])
+        for start, end in found
+        if start and start.op_type == "AscendQuant"
+    ]
+
+
 def side_by_side(deploy: OnnxGraph, floats: OnnxGraph, pairs: Sequence[LayerPair]) -> OnnxGraph:
     """The float model, with each int8 layer on the data of its float one.
 
-    Its outputs are, for each pair, the data, the float result and the int8 result.
+    Its outputs are, for each pair, what is quantised, the float result and the int8 result.
     """
     graph, outputs = floats, []
     for number, pair in enumerate(pairs):
-        start, end = pair.int8[0].inputs[0], pair.int8[-1].writes[0]
+        start, end = pair.int8_data, pair.int8[-1].writes[0]
         nodes, prefix = _stand_alone(deploy, end, start) or [], f"{_FOREIGN}{number}/"
         added, constants = _renamed(deploy, nodes, prefix, {start: pair.data})
         graph = replace(
             graph, nodes=(*graph.nodes, *added), constants={**graph.constants, **constants}
         )
-        outputs += [pair.data, pair.floats[-1].writes[0], prefix + end]
+        quantised = prefix + pair.balance.writes[0] if pair.balance else pair.data
+        outputs += [quantised, pair.floats[-1].writes[0], prefix + end]
     return replace(graph, outputs=tuple(Declared(name, None, None) for name in outputs))
 
 
@@ -84,14 +112,69 @@ def with_float_layers(
     """The deploy model, in which these layers are those of the float model."""
     edits, constants, weights = {}, dict(deploy.constants), set(deploy.weights)
     for number, pair in enumerate(pairs):
+        if not pair.floats:
+            edits[pair.layer.name] = [_passing_on(pair.layer, pair.data)]
+            continue
         start, end = pair.floats[0].inputs[0], pair.floats[-1].writes[0]
-        ends = {start: pair.int8[0].inputs[0], end: pair.int8[-1].writes[0]}
+        ends = {start: pair.int8_data, end: pair.int8[-1].writes[0]}
         nodes, prefix = _stand_alone(floats, end, start) or [], f"{_FOREIGN}{number}/"
         edits[pair.int8[-1].name], own = _renamed(floats, nodes, prefix, ends)
         constants |= own
         weights |= {prefix + name for name in floats.weights} & own.keys()
     nodes = [new for node in deploy.nodes for new in edits.get(node.name, [node])]
     return replace(deploy, nodes=tuple(nodes), constants=constants, weights=frozenset(weights))
+
+
+def _is_scaling(graph: OnnxGraph, node: OnnxNode | None) -> bool:
+    return bool(node and node.op_type == "Mul" and node.inputs[1] in graph.constants)
+
+
+def _passing_on(node: OnnxNode, data: str) -> OnnxNode:
+    parser, _ = find_parser("", "Identity", node.opset) or (None, None)
+    return replace(
+        node, op_type="Identity", inputs=(data,), attributes={}, unread={}, parser=parser
+    )
+
+
+def _twins(deploy: OnnxGraph, floats: OnnxGraph) -> dict[str, OnnxNode]:
+    """By each deploy layer's name, the float one of that name, or else the one in its place.
+
+    Of several side by side, as attention has, it is the one whose weights are most alike.
+    """
+    places, float_places = _places(deploy), _places(floats)
+    by_name = {node.name: node for node in floats.nodes}
+    twins = {}
+    for node in (node for node in deploy.nodes if node.name in places):
+        if node.name in float_places and by_name[node.name].op_type == node.op_type:
+            twins[node.name] = by_name[node.name]
+            continue
+        signs = _signs(deploy, node)
+        alike = {
+            name: np.vdot(signs, other)
+            for name, place in float_places.items()
+            if place == places[node.name]
+            and (other := _signs(floats, by_name[name])).shape == signs.shape
+        }
+        if alike:
+            twins[node.name] = by_name[max(alike, key=alike.__getitem__)]
+    return twins
+
+
+def _places(graph: OnnxGraph) -> dict[str, tuple[str, int]]:
+    """Each layer's type, and the most products that lie on a path to it."""
+    depths: dict[str, int] = {}
+    places = {}
+    for node in graph.nodes:
+        depth = max((depths.get(name, 0) for name in node.reads), default=0)
+        depths |= dict.fromkeys(node.writes, depth + (node.op_type in PRODUCTS))
+        if node.op_type in (*PRODUCTS, *AVERAGES):
+            places[node.name] = node.op_type, depth
+    return places
+
+
+def _signs(graph: OnnxGraph, layer: OnnxNode) -> np.ndarray:
+    """Of its stored weights, which no scale changes; empty if it has none."""
+    return np.sign(graph.constants.get("".join(layer.inputs[1:2]), np.zeros(0)).astype(np.float32))
 
 
 def _makers(graph: OnnxGraph) -> dict[str, OnnxNode]:

@@ -149,7 +149,12 @@ def dropout(
     if training_mode and ratio:
         require(0 < ratio < 1, f"its ratio must lie in [0, 1), not {ratio}")
         mask = _draw(node, np.random.Generator.random, x.shape, seed) >= ratio
-        return node.emit(Mul(), x, node.constant(mask / (1 - ratio), x.dtype)), node.constant(mask)
+        builder, name = node.context.builder, node.context.origin[0]
+        name = builder.names.claim(f"{name}/{ratio:g}/mask")
+        factors = builder.param(np.asarray(mask / (1 - ratio), x.dtype), name)
+        node.context.dropout_ratios[name] = ratio
+        y = node.emit(Mul(), x, factors)
+        return (y,) if node.output_count == 1 else (y, node.emit(Cast(bool), factors))
     if node.output_count == 1:
         return (x,)
     kept = node.constant(1, bool if node.opset >= 10 else x.dtype)
