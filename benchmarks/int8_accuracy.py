@@ -17,6 +17,7 @@ from onnxruntime import quantization
 import npu_emu as npu
 from benchmarks.processes import megabytes
 from benchmarks.timing import Row, duration, session
+from npu_emu.editing.opsets.raising import standard_opset
 
 _UNSEEN = 6
 
@@ -56,7 +57,7 @@ def _measured(path: Path, output: Path) -> Row:
         path,
         output,
         SimpleNamespace(get_next=lambda: next(remaining, None)),
-        per_channel=True,
+        per_channel=standard_opset(onnx.load(path)) >= 13,
         nodes_to_quantize=list(layers),
         extra_options={"OpTypesToExcludeOutputQuantization": ["Conv", "Gemm", "MatMul"]},
     )

@@ -269,9 +269,11 @@ class QuantiseJob:
                 found, count = calibrate(original, layers, samples, self.batch_num, self.symmetric)
                 best = Trial({name: Setting(record) for name, record in found.items()}, [], True)
             notes = [f"It was calibrated on {count:,} sample(s).", *(tuner.notes if tuner else ())]
-            left = tuner.in_float if tuner else ()
-            in_float |= {name: "no data reaches it" for name in layers if name not in best.settings}
-            in_float |= dict.fromkeys(left, "it is among the most sensitive")
+            harmful = dict.fromkeys(
+                tuner.in_float if tuner else (), "it is among the most sensitive"
+            )
+            idle = [name for name in layers if name not in best.settings and name not in harmful]
+            in_float = harmful | in_float | dict.fromkeys(idle, "no data reaches it")
         causes = (f"; {name!r} stays in float because {why}" for name, why in in_float.items())
         require(best.settings, f"the model has no layer to quantise{next(causes, '')}")
         trial = written(best.settings, self.output)
