@@ -32,7 +32,7 @@ class Accuracy(NamedTuple):
 _910B = tuple(f"Ascend910{name}" for name in ("B1", "B2", "B3", "B4", "B4-1", "_9391"))
 
 ACCURACY: dict[Family, Accuracy] = {
-    "tiling": Accuracy("given tilings", 43, 0.15, 0.65, 2.43, _910B),
+    "tiling": Accuracy("given tilings", 43, 0.12, 0.57, 2.17, _910B),
     "cube": Accuracy("matrix products", 134, 0.13, 0.45, 1.85, _910B),
     "convolution": Accuracy("convolutions", 10, 0.18, 0.45, 1.96, _910B),
     "vector": Accuracy("vector operators", 245, 0.18, 0.44, 1.84, _910B),

@@ -98,7 +98,7 @@ SEPARATE_CORES = Constants(
     attention_start=33000,
     attention_task=1100,
     attention_exposed=0.676,
-    full_speed_run=461,
+    full_speed_run=499,
     core_memory_rate=38.9,
 )
 """Fitted to single kernels on the 910B, whose cube and vector units are separate cores."""

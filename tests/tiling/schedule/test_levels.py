@@ -96,7 +96,7 @@ def test_the_time_of_one_block_by_hand():
     microseconds = (SEPARATE_CORES.cube_start + mte2 + last_step + 20 + 128 * 256 * 2 / 117) / 1800
     assert figures.microseconds == pytest.approx(microseconds)
     assert figures.units["MTE1"] == pytest.approx(mte1 / 1800 / microseconds)
-    assert (figures.bound_by, figures.error, figures.core_balance) == ("MTE2", 0.15, 1 / 20)
+    assert (figures.bound_by, figures.error, figures.core_balance) == ("MTE2", 0.12, 1 / 20)
 
 
 def test_what_makes_a_tiling_faster():
