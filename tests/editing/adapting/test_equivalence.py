@@ -315,7 +315,9 @@ def test_every_rule_and_step_has_a_case(monkeypatch):
         monkeypatch.setitem(
             STEPS, key, lambda form, key=key, step=step: step(form) or used.add(key)
         )
-    for each in (*FINDINGS, *LOWERED, *GRAPHS, *NODES, EXPANDED[0]):
+    # onnxruntime cannot run this one; the tests of deploy models check its cure.
+    whole_offset = graph("", [node("AscendQuant", "x", "y", scale=2.0, offset=3)])
+    for each in (*FINDINGS, *LOWERED, *GRAPHS, *NODES, EXPANDED[0], whole_offset):
         rewritten(each.values[0])
     assert {*RULES, *ai_core.rules_for(find_chip(SOC)), *STEPS} - used == set()
     assert "int64" in {rule.kind for rule in used if isinstance(rule, rules.Rule)}
