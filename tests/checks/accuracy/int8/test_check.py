@@ -83,10 +83,10 @@ def test_a_difference_outside_the_layers_fails_with_no_suggestion(sound):
 
 
 @pytest.mark.slow
-def test_layers_of_other_names_are_said_to_be_unmeasured(sound):
+def test_layers_of_another_name_and_type_are_said_to_be_unmeasured(sound):
     deploy, _, x, _ = sound
     floats = network()[0]
-    floats.graph.node[0].name = "renamed"
+    floats.graph.node[0].name, floats.graph.node[0].op_type = "renamed", "Gemm"
     report = npu.compare(deploy, x, float_model=floats)
     assert [layer.node for layer in report.int8.layers] == ["b", "y"]
     assert "'a.dequant'" in str(report)
