@@ -59,7 +59,7 @@ def quantise(
         record=record,
         symmetric=symmetric,
         batch_num=batch_num,
-        task=Task(metric, accept) if metric or accept is not None else None,
+        task=Task(metric, accept),
         seconds=seconds,
         qdq=qdq,
     )

@@ -128,6 +128,10 @@ class Source:
     shapes: InputShapes
     file: OnnxFile
 
+    def with_weights(self, arrays: Mapping[str, np.ndarray]) -> "Source":
+        graph = replace(self.graph, constants={**self.graph.constants, **arrays})
+        return replace(self, graph=graph, file=self.file.with_weights(arrays))
+
 
 def describe_node(name: str, domain: str, opset: int, op_type: str) -> str:
     return f"node {name!r} ({domain or 'ai.onnx'}::{opset}::{op_type})"

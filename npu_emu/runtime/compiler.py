@@ -13,21 +13,18 @@ from npu_emu._base.jax_internals import is_traced
 from npu_emu.compiler.graph import Graph, Names
 from npu_emu.compiler.graph.analysis import concatenate
 from npu_emu.compiler.passes import Lowering, Target
-from npu_emu.errors import require, require_known
 from npu_emu.frontend.onnx_io.tensors import Declared
 from npu_emu.frontend.options import Options
-from npu_emu.frontend.params import find_params, find_statistics
 from npu_emu.frontend.parsing import parse, reserved_names
 from npu_emu.frontend.source import Source
 from npu_emu.frontend.unmatched import require_one_mode_for_each_kernel
 from npu_emu.layout import TensorDesc
 from npu_emu.runtime.collection import collection_paused
 from npu_emu.runtime.hoisting import WeightStore
-from npu_emu.runtime.inputs import by_name, check_gears_and_ranges, conform
-from npu_emu.runtime.params import Params
+from npu_emu.runtime.inputs import by_name, check_gears_and_ranges
 from npu_emu.runtime.program import Program
+from npu_emu.runtime.weights import Weights
 from npu_emu.target.numerics import Numerics
-from npu_emu.target.numerics.dtypes import FLOAT32, is_float
 
 CACHED_SPECIALIZATIONS = 64
 # A step of a large graph compiles to about one memory map, and Linux allows a process 65,530.
@@ -64,18 +61,13 @@ class Compiler:
 
     def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options = source, options
-        self.params = find_params(source.graph)
+        self.weights = Weights(source)
         self.atc_changes: dict[str, str] = {}
         self.dropout_ratios: dict[str, float] = {}
         self._asked_for, self._watches = options.target, False
         self._store = WeightStore()
         self._recent: list[Specialization] = []
         self._parsed: dict[Hashable, tuple[Graph, Names]] = {}
-
-    @cached_property
-    def trainable(self) -> Params:
-        statistics = find_statistics(self.source.graph)
-        return Params({n: _as_floats(x) for n, x in self.params.items() if n not in statistics})
 
     @property
     def numerics(self) -> Numerics:
@@ -111,35 +103,6 @@ class Compiler:
         """A caller's inputs by name, checked and in the dtypes that the model declares."""
         return by_name(self.accepted_inputs, inputs)
 
-    def weights(self, params: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A caller's parameters in the stored dtypes, and those for int8 before their rounding."""
-        require(isinstance(params, Mapping), "params takes arrays by name, like model.params")
-        require_known("parameter", params, self.params)
-        weights, unrounded = {}, {}
-        for name, given in params.items():
-            stored = self.params[name]
-            dtype = stored.dtype if is_float(stored.dtype) else FLOAT32
-            weights[name] = x = conform("parameter", Declared(name, dtype, stored.shape), given)
-            if dtype != stored.dtype:
-                weights[name], unrounded[name] = x.round().clip(-128, 127).astype(np.int8), x
-        return weights, unrounded
-
-    def with_weights(self, params: Any) -> "Compiler":
-        """The same options, for a source in which these are the stored weights."""
-        require(not is_traced(params), "under jax.jit or grad, use model.apply(params, inputs)")
-        arrays = {name: np.array(x) for name, x in self.weights(params)[0].items()}
-        for name, array in arrays.items():
-            array.flags.writeable = False
-            is_sound = np.isfinite(np.asarray(params[name], FLOAT32)) & np.isfinite(array)
-            require(
-                (is_sound | (array == self.params[name]) & ~np.isfinite(array)).all(),
-                f"parameter {name!r} holds inf or NaN; fp16 gradients need loss scaling",
-            )
-        graph, file = self.source.graph, self.source.file
-        graph = replace(graph, constants={**graph.constants, **arrays})
-        source = replace(self.source, graph=graph, file=file.with_weights(arrays))
-        return Compiler(source, self.options)
-
     def lower(self, inputs: Any) -> Graph:
         """The graph that runs for a caller's inputs, in which UB fusions are still apart."""
         feeds = self.feeds(inputs)
@@ -171,7 +134,9 @@ class Compiler:
 
     def _compile(self, signature: Hashable, env: dict[str, Any], run: Runner) -> Specialization:
         graph = self.source.graph.with_given(env)
-        params = {name: array for name, array in self.params.items() if name in graph.constants}
+        params = {
+            name: array for name, array in self.weights.stored.items() if name in graph.constants
+        }
         check_gears_and_ranges(graph.inputs, self.source.shapes, env)
         parsed, taken = self._parsed.get(signature, (None, None))
         names = taken.copy() if taken else reserved_names(graph, params)
@@ -215,14 +180,6 @@ class Compiler:
                 self._parsed[signature] = parsed, names.copy()
         add_stage(parsed)
         return Specialization(signature, tuple(stages), tuple(answers))
-
-
-def _as_floats(weight: np.ndarray) -> np.ndarray:
-    if is_float(weight.dtype):
-        return weight
-    steps = weight.astype(FLOAT32)
-    steps.flags.writeable = False
-    return steps
 
 
 def _worth_keeping(recent: list[Specialization]) -> list[Specialization]:

@@ -62,11 +62,19 @@ class Model:
         It leaves out running statistics, and weights that feed a static operand. The int8 weights
         of a deploy model are float32 here, and count steps.
         """
-        return self.compiler.trainable
+        return self.compiler.weights.trainable
+
+    @property
+    def scales(self) -> Params:
+        """A deploy model's scales, which `apply` and `with_params` take beside `params`.
+
+        They are float32: an AscendQuant's as NODE.scale, and a `deq_scale` under its own name.
+        """
+        return Params({name: scale.value for name, scale in self.compiler.weights.scales.items()})
 
     def with_params(self, params: Mapping[str, ArrayLike]) -> "Model":
         """Give a model with these weights. One that `params` leaves out keeps its value."""
-        return Model(self.compiler.with_weights(params))
+        return Model(Compiler(self.compiler.weights.source_with(params), self.compiler.options))
 
     def save(self, path: PathLike) -> None:
         """Write the ONNX file that was loaded, in which only the weights have changed.
@@ -96,9 +104,12 @@ class Model:
         stored value. An index out of range is clamped. Integers keep 64 bits, even without x64.
         With a `key` from `jax.random`, each Dropout in training draws its mask from that.
         """
-        (weights, shadows), feeds = self.compiler.weights(params), self.compiler.feeds(inputs)
+        (weights, floats), feeds = (
+            self.compiler.weights.conformed(params),
+            self.compiler.feeds(inputs),
+        )
         weights = {name: x for name, x in weights.items() if name not in feeds}
-        traced = is_traced((feeds, weights, key))
+        traced = is_traced((feeds, weights, floats, key))
 
         def run(program: Program, env: dict[str, Any]) -> None:
             if traced:
@@ -106,7 +117,7 @@ class Model:
             masks = (
                 {} if key is None else draw_masks(program.graph, self.compiler.dropout_ratios, key)
             )
-            program.apply(env, weights | masks, shadows)
+            program.apply(env, weights | masks, floats)
 
         specialization, env = self.compiler.specialize(feeds, run)
         last = specialization.stages[-1]

@@ -19,7 +19,7 @@ from npu_emu.runtime.executor import IndexCheck
 from npu_emu.runtime.hoisting import WeightStore
 from npu_emu.runtime.segment_code import SegmentCode, code_for
 from npu_emu.runtime.segments import anonymous, split
-from npu_emu.runtime.straight_through import StraightThroughExecutor, quantising_nodes
+from npu_emu.runtime.straight_through import StraightThroughExecutor, Unrounded, is_quantised
 from npu_emu.runtime.width import at_full_width, uses_x64
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import x64_scope
@@ -78,12 +78,12 @@ class Program:
         """A quantised graph is one piece: an integer between segments would lose its shadow."""
         graph, numerics = self.graph, self._numerics
 
-        def run(arrays: dict[str, Array], shadows: dict[str, Array]) -> dict[str, Array]:
+        def run(arrays: dict[str, Array], floats: Unrounded) -> dict[str, Array]:
             env = bind_arrays(graph, arrays)
-            StraightThroughExecutor(graph, numerics, shadows).run(graph, env)
+            StraightThroughExecutor(graph, numerics, floats).run(graph, env)
             return {value.name: env[value.name].data for value in (*graph.outputs, *graph.carried)}
 
-        return tuned_jit(run) if quantising_nodes(graph) else None
+        return tuned_jit(run) if is_quantised(graph) else None
 
     @property
     def code_sizes(self) -> dict[Hashable, int]:
@@ -113,20 +113,19 @@ class Program:
         self,
         env: dict[str, Any],
         params: Mapping[str, Any],
-        shadows: Mapping[str, Any] | None = None,
+        floats: Unrounded | None = None,
     ) -> None:
         """As a pure function, with `params` in place of the weights of those names.
 
-        With `shadows`, the floats that integer ones were rounded from, gradients pass straight
-        through quantised layers.
+        With `floats`, gradients pass straight through quantised layers.
         """
         graph, weights = self.graph, {**self.graph.arrays, **params}
-        if shadows is not None and self._straight_through:
+        if floats is not None and self._straight_through:
             with x64_scope(uses_x64(graph)):
                 arrays = at_full_width(graph, env) | {
                     v.name: weights[v.name] for v in graph.weights
                 }
-                env |= self._straight_through(arrays, dict(shadows))
+                env |= self._straight_through(arrays, floats)
             return
         for at, (part, code) in enumerate(self._segments):
             with x64_scope(code.x64), jax.named_scope(_span(part)):

@@ -65,6 +65,10 @@ class Task:
             f"a built-in metric is at most 1, so no model reaches {accept:g}; 99% is 0.99",
         )
 
+    @property
+    def has_metric(self) -> bool:
+        return bool(self._scorers)
+
     def values(self, emulated: Arrays, reference: Arrays, index: int) -> Iterator[_Value]:
         seen: Counter[str] = Counter()
         for scorer in self._scorers:

@@ -54,7 +54,7 @@ def check_model(model: Model, inputs: Any, rng: Generator, demands: Demands) -> 
     if names := [node.onnx_name for node in quantising_nodes(graph)]:
         note = "pass straight-through gradients, which no difference can check, and are set aside"
         yield Findings([], 0, [f"{len(names):,} quantising node(s) {note}: {', '.join(names)}."])
-    stored = {name: model.compiler.params[name] for name in model.params}
+    stored = {name: model.compiler.weights.stored[name] for name in model.params}
     everything = {**feeds, **stored} | feeds  # A given input wins over its default.
     variables = {name: x for name, x in everything.items() if is_float(x.dtype)}
     yield _check_whole(graph, numerics, env, variables, seen, rng, demands)

@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,12 +68,19 @@ class OutputFiles:
 
     def publish(self, trial: Path, companions: Mapping[Path, str]) -> None:
         """The trial's files and these texts appear together."""
+        with self.staged(trial, companions):
+            pass
+
+    @contextmanager
+    def staged(self, trial: Path, companions: Mapping[Path, str]) -> Iterator[None]:
+        """Write them now, and let them appear if the body succeeds."""
         with staged_folder(self.model.parent, [self.model.name] * self.is_named) as staged:
             for file in trial.parent.iterdir():
                 if file.stat().st_size:
                     shutil.copyfile(file, staged / file.name)
             for path, text in companions.items():
                 (staged / path.name).write_text(text, encoding="utf-8")
+            yield
 
 
 def _is_split(draft: Draft) -> bool:

@@ -41,6 +41,9 @@ class Setting:
     error: float = 0.0
 
 
+Settings = Mapping[str, Setting]
+
+
 def find_layers(
     draft: Draft, skip: Collection[str], records: Mapping[str, Record] | None
 ) -> tuple[dict[str, Layer], dict[str, str]]:
@@ -73,7 +76,7 @@ def find_layers(
 
 
 def write_layers(
-    draft: Draft, layers: Mapping[str, Layer], settings: Mapping[str, Setting], as_qdq: bool = False
+    draft: Draft, layers: Mapping[str, Layer], settings: Settings, as_qdq: bool = False
 ) -> None:
     """As a deploy model has them, or in standard nodes."""
     for name, setting in settings.items():

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from npu_emu.checks.accuracy.task import Score
-from npu_emu.errors import NpuEmuError
+from npu_emu.editing.int8.layers import Layer
+from npu_emu.errors import NpuEmuError, muted
 from npu_emu.runtime import Model
 from npu_emu.target.numerics.dtypes import is_float
 from npu_emu.tiling.estimating import Estimate, estimate
@@ -34,24 +35,26 @@ def cost_of(
     arrays = model.compiler.source.graph.constants.values()
     size = sum(x.size * (2 if is_float(x.dtype) else x.itemsize) for x in arrays)
     try:
-        timed = estimate(model, feeds)
+        with muted():
+            timed = estimate(model, feeds)
     except NpuEmuError:  # The file is right for all that; `estimate` itself tells why.
         return Cost(size, None, scores), None
     return Cost(size, timed.microseconds, scores), timed
 
 
 def slower_layers(
-    floats: Estimate | None, deploy: Estimate | None, layers: Mapping[str, Sequence[str]]
+    floats: Estimate | None, deploy: Estimate | None, layers: Sequence[Layer]
 ) -> list[str]:
-    """`layers` has the nodes that each stands for. A kernel counts for each that it holds."""
+    """A kernel counts for each layer that it holds."""
     if not (floats and deploy):
         return []
 
     def time(timed: Estimate, nodes: set[str]) -> float:
         return sum(row.microseconds for row in timed.rows if not nodes.isdisjoint(row.origins))
 
-    return [
-        name
-        for name, nodes in layers.items()
-        if time(deploy, {*nodes, *(f"{name}.{part}" for part in _PARTS)}) > time(floats, {*nodes})
-    ]
+    def is_slower(layer: Layer) -> bool:
+        nodes = {node.name or "" for node in layer.nodes}
+        added = {f"{layer.name}.{part}" for part in _PARTS}
+        return time(deploy, nodes | added) > time(floats, nodes)
+
+    return [layer.name for layer in layers if is_slower(layer)]

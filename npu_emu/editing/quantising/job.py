@@ -1,9 +1,8 @@
 """One run of `quantise`: choose the scales, rewrite, try the new file, and only then write."""
 
-import shutil
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Unpack
@@ -18,16 +17,16 @@ from npu_emu.checks.data.records import format_records, read_records
 from npu_emu.compiler.passes import Target
 from npu_emu.editing.drafting.draft import Draft
 from npu_emu.editing.drafting.files import OutputFiles
-from npu_emu.editing.drafting.housekeeping import remove_leftovers, separate_weights_from_inputs
+from npu_emu.editing.drafting.housekeeping import separate_weights_from_inputs
 from npu_emu.editing.drafting.proof import prove
-from npu_emu.editing.int8.layers import WEIGHTED, is_a
+from npu_emu.editing.int8.layers import WEIGHTED, Layer, is_a
 from npu_emu.editing.int8.qdq import QDQ, convert_qdq
 from npu_emu.editing.int8.twin import require_twin
-from npu_emu.editing.quantising.calibration import calibrate
-from npu_emu.editing.quantising.deploy import POOLINGS, Setting, find_layers, write_layers
+from npu_emu.editing.quantising.deploy import POOLINGS, find_layers
 from npu_emu.editing.quantising.gains import cost_of, slower_layers
 from npu_emu.editing.quantising.report import Quantisation
-from npu_emu.editing.quantising.tuning import Part, Settings, Trial, Tuner
+from npu_emu.editing.quantising.trials import Trials
+from npu_emu.editing.quantising.tuning import Choice, Part, Tuner, calibrated, untuned
 from npu_emu.errors import NpuEmuError, muted, require, require_known
 from npu_emu.frontend.onnx_io.file import ModelLike, path_of, read_proto
 from npu_emu.frontend.onnx_io.text import with_text_names
@@ -108,7 +107,7 @@ def quantise(
         None if record is None else as_path("record", record),
         as_flag("symmetric", symmetric),
         batch_num,
-        Task(metric, accept) if metric or accept is not None else None,
+        Task(metric, accept),
         seconds,
         None if qdq is None else as_path("qdq", qdq),
     ).run()
@@ -126,7 +125,7 @@ class QuantiseJob:
     record: Path | None
     symmetric: bool
     batch_num: int | None
-    task: Task | None = None
+    task: Task = field(default_factory=Task)
     seconds: float | None = None
     qdq: Path | None = None
 
@@ -153,19 +152,20 @@ class QuantiseJob:
         )
         if self.seconds is not None:
             as_tolerance("seconds", self.seconds)
-            require(
-                self.task and self.task.accept is not None, "seconds limits tuning; give accept"
-            )
+            require(self.task.accept is not None, "seconds limits tuning; give accept")
         original, draft = self._reference(self.model), self._draft()
         OutputFiles(self.output).reserve(draft, *[self.record_file] * self._writes_record)
         if self.qdq:
             OutputFiles(self.qdq).reserve(draft)
         is_qdq = any(is_a(node, *QDQ) for node in draft.nodes())
         require(
-            not (is_qdq and (self.record or self.symmetric or self.task or self.qdq)),
+            not (is_qdq and (self.record or self.symmetric or self.task.has_metric or self.qdq)),
             "a QDQ model has its own scales, and takes no record, symmetric, metric or qdq",
         )
-        require(self.open_dataset or not self.task, "a metric needs samples; give --input (inputs)")
+        require(
+            self.open_dataset or not self.task.has_metric,
+            "a metric needs samples; give --input (inputs)",
+        )
         with ExitStack() as stack:
             scratch = stack.enter_context(scratch_folder())
             dataset = self.open_dataset(original) if self.open_dataset else None
@@ -187,9 +187,9 @@ class QuantiseJob:
                 report = replace(report, samples=proof.samples, notes=[note])
             record = {self.record_file: format_records(report.layers)}
             files = self._checked_option_files(trial)
-            OutputFiles(self.output).publish(trial, files | (record if self._writes_record else {}))
-            if self.qdq and twin:
-                OutputFiles(self.qdq).publish(twin, {})
+            files |= record if self._writes_record else {}
+            with OutputFiles(self.qdq).staged(twin, {}) if self.qdq and twin else nullcontext():
+                OutputFiles(self.output).publish(trial, files)
         return replace(report, atc_command=self.options.atc_command(self.output))
 
     def _reference(self, model: ModelLike) -> Model:
@@ -238,68 +238,57 @@ class QuantiseJob:
         """Also gives the trial files of the deploy model and of its twin."""
         given = read_records(self.record) if self.record else None
         layers, in_float = find_layers(draft, self.skip, given)
-
-        def written(settings: Settings, output: Path, as_qdq: bool = False) -> Path:
-            copy = self._draft()
-            write_layers(copy, find_layers(copy, self.skip, given)[0], settings, as_qdq)
-            remove_leftovers(copy)
-            return OutputFiles(output).write_trial(copy, scratch)
-
-        def on_chip(settings: Settings) -> Model:
-            if not settings:
-                return self._on_chip(self.model)
-            model = self._on_chip(path := written(settings, self.output))
-            shutil.rmtree(path.parent)
-            return model
-
         if self.qdq and layers:
             require_twin(draft, next(iter(layers.values())))
-        tuner = None
+
+        def new_draft() -> tuple[Draft, dict[str, Layer]]:
+            return (copy := self._draft()), find_layers(copy, self.skip, given)[0]
+
+        trials = Trials(self.model, new_draft, self.options, scratch)
         if given:
-            best, count = Trial({name: Setting(given[name]) for name in layers}, [], True), 0
-            notes = [f"It has the scales of {self.record}."]
+            records = {name: given[name] for name in layers}
+            choice = untuned(records, 0, f"It has the scales of {self.record}.")
         else:
-            require(samples is not None, "calibration needs real samples; give --input (inputs)")
-            assert samples is not None
-            if self.task and layers:
-                parts = Part(samples, self.batch_num, False), Part(samples, self.batch_num, True)
-                tuner = Tuner(original, on_chip, parts, self.task, self.seconds)
-                best, count = tuner.run(layers, self.symmetric)
-            else:
-                found, count = calibrate(original, layers, samples, self.batch_num, self.symmetric)
-                best = Trial({name: Setting(record) for name, record in found.items()}, [], True)
-            notes = [f"It was calibrated on {count:,} sample(s).", *(tuner.notes if tuner else ())]
-            harmful = dict.fromkeys(
-                tuner.in_float if tuner else (), "it is among the most sensitive"
-            )
-            idle = [name for name in layers if name not in best.settings and name not in harmful]
-            in_float = harmful | in_float | dict.fromkeys(idle, "no data reaches it")
+            choice = self._choose(original, layers, samples, trials)
+        settings = choice.best.settings
+        sensitive = dict.fromkeys(choice.sensitive, "it is among the most sensitive")
+        idle = [name for name in layers if name not in settings and name not in sensitive]
+        in_float = sensitive | in_float | dict.fromkeys(idle, "no data reaches it")
         causes = (f"; {name!r} stays in float because {why}" for name, why in in_float.items())
-        require(best.settings, f"the model has no layer to quantise{next(causes, '')}")
-        trial = written(best.settings, self.output)
+        require(settings, f"the model has no layer to quantise{next(causes, '')}")
+        trial = trials.written(settings, self.output)
         feeds = next((x.feeds for x in samples or () if isinstance(x, Sample)), None)
-        with muted():
-            fp16, before = cost_of(on_chip({}), feeds, tuner.in_fp16.scores if tuner else ())
-            int8, after = cost_of(self._on_chip(trial), feeds, best.scores)
-        nodes = {name: [x.name or "" for x in layers[name].nodes] for name in best.settings}
+        fp16, before = cost_of(trials.on_chip(self.model), feeds, choice.fp16_scores)
+        int8, after = cost_of(trials.on_chip(trial), feeds, choice.best.scores)
         report = Quantisation(
             self.output,
             self.record_file,
-            {name: setting.record for name, setting in best.settings.items()},
+            {name: setting.record for name, setting in settings.items()},
             in_float,
-            count,
-            notes,
-            ok=best.ok,
-            accept=self.task.accept if self.task else None,
+            choice.samples,
+            choice.notes,
+            ok=choice.best.ok,
+            accept=self.task.accept,
             fp16=fp16,
             int8=int8,
-            slower_layers=slower_layers(before, after, nodes),
+            slower_layers=slower_layers(before, after, [layers[name] for name in settings]),
         )
-        return report, trial, written(best.settings, self.qdq, as_qdq=True) if self.qdq else None
+        return report, trial, trials.written(settings, self.qdq, as_qdq=True) if self.qdq else None
 
-    def _on_chip(self, model: ModelLike) -> Model:
-        with muted():
-            return load_with(model, self.options.whole())
+    def _choose(
+        self,
+        original: Model,
+        layers: Mapping[str, Layer],
+        samples: Iterable[Sample | Unusable] | None,
+        trials: Trials,
+    ) -> Choice:
+        require(samples is not None, "calibration needs real samples; give --input (inputs)")
+        assert samples is not None
+        if not (self.task.has_metric and layers):
+            return calibrated(original, layers, samples, self.batch_num, self.symmetric)
+        parts = Part(samples, self.batch_num, False), Part(samples, self.batch_num, True)
+        tuner = Tuner(original, trials.deployed, parts, self.task, self.seconds)
+        return tuner.run(layers, self.symmetric)
 
 
 def _require_right_aipp(

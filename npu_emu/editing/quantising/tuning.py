@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -12,15 +12,14 @@ import numpy as np
 from npu_emu._base.reporting.progress import counter, track
 from npu_emu.checks.accuracy.task import Score, Scores, Task
 from npu_emu.checks.data.datasets import Sample, Unusable
+from npu_emu.checks.data.records import Record
 from npu_emu.editing.int8.layers import Layer
 from npu_emu.editing.quantising.calibration import calibrate, gather_statistics
-from npu_emu.editing.quantising.deploy import Setting
+from npu_emu.editing.quantising.deploy import Setting, Settings
 from npu_emu.editing.quantising.refitting import can_refit, refit
 from npu_emu.editing.quantising.sensitivity import by_sensitivity
 from npu_emu.errors import NpuEmuError, blame, require
 from npu_emu.runtime import Model
-
-Settings = Mapping[str, Setting]
 
 _ONE_IN = 4
 
@@ -47,14 +46,34 @@ class Trial(NamedTuple):
     ok: bool
 
 
-class Tuner:
-    """`deployed` gives the emulated deploy model in which the layers of some settings are int8.
+class Choice(NamedTuple):
+    """The settings to write, from so many `samples`. The `sensitive` layers have none."""
 
-    Attributes:
-        in_fp16: how the float model does on the same chip.
-        in_float: the layers that it has left out.
-        notes: what each stage has reached.
-    """
+    best: Trial
+    samples: int
+    notes: Sequence[str]
+    sensitive: Sequence[str] = ()
+    fp16_scores: Sequence[Score] = ()
+
+
+def calibrated(
+    exact: Model,
+    layers: Mapping[str, Layer],
+    samples: Iterable[Sample | Unusable],
+    batch_num: int | None,
+    symmetric: bool,
+) -> Choice:
+    records, count = calibrate(exact, layers, samples, batch_num, symmetric)
+    return untuned(records, count, f"It was calibrated on {count:,} sample(s).")
+
+
+def untuned(records: Mapping[str, Record], samples: int, note: str) -> Choice:
+    settings = {name: Setting(record) for name, record in records.items()}
+    return Choice(Trial(settings, [], True), samples, [note])
+
+
+class Tuner:
+    """`deployed` gives the emulated deploy model in which the layers of some settings are int8."""
 
     def __init__(
         self,
@@ -71,22 +90,25 @@ class Tuner:
             next(iter(self._held_out), None),
             "a metric is judged on samples that are held out, so it needs at least two",
         )
-        self.notes: list[str] = []
-        self.in_float: list[str] = []
-        self.in_fp16 = self._judged({})
+        self._notes: list[str] = []
+        self._in_float: list[str] = []
+        self._in_fp16 = self._judged({})
 
-    def run(self, layers: Mapping[str, Layer], symmetric: bool) -> tuple[Trial, int]:
-        """Gives the number of samples that it has tuned on too."""
-        records, count = calibrate(self._exact, layers, self._tuning, None, symmetric)
-        best = self._judged({name: Setting(record) for name, record in records.items()})
+    def run(self, layers: Mapping[str, Layer], symmetric: bool) -> Choice:
+        start = calibrated(self._exact, layers, self._tuning, None, symmetric)
+        best = self._judged(start.best.settings)
         self._note("Calibration alone", best)
-        if best.ok or not self._has_time():
-            return best, count
+        if not best.ok and self._has_time():
+            best = self._improved(best, layers, symmetric)
+        notes = [*start.notes, *self._notes]
+        return Choice(best, start.samples, notes, self._in_float, self._in_fp16.scores)
+
+    def _improved(self, best: Trial, layers: Mapping[str, Layer], symmetric: bool) -> Trial:
         refitted = self._refitted(layers, best.settings, symmetric)
         self._note("Balanced and rounded together", tuned := self._judged(refitted))
         best = max(tuned, best, key=lambda trial: (trial.ok, _worst(trial)))
-        if not best.ok and not self.in_fp16.ok:
-            self.notes.append(
+        if not best.ok and not self._in_fp16.ok:
+            self._notes.append(
                 "The float model misses the target on this chip too; `adapt` it first."
             )
         elif not best.ok and self._has_time():
@@ -95,7 +117,7 @@ class Tuner:
             errors = {name: error or max(errors.values()) for name, error in errors.items()}
             order = by_sensitivity(self._exact, layers, errors, next(iter(self._tuning)).feeds)
             best = self._with_fewest_in_float(best.settings, order) or best
-        return best, count
+        return best
 
     def _refitted(self, layers: Mapping[str, Layer], start: Settings, symmetric: bool) -> Settings:
         names = [name for name in start if can_refit(layers[name])]
@@ -117,10 +139,10 @@ class Tuner:
                 )
                 advance()
         if found:
-            self.in_float = order[:enough]
+            self._in_float = order[:enough]
             self._note(f"With the {enough:,} most sensitive layer(s) in float", found)
         elif too_few:
-            self.notes.append(f"It misses the target with {too_few:,} layer(s) in float too.")
+            self._notes.append(f"It misses the target with {too_few:,} layer(s) in float too.")
         return found
 
     def _judged(self, settings: Settings) -> Trial:
@@ -139,12 +161,12 @@ class Tuner:
         if time.monotonic() < self._deadline:
             return True
         late = "The time ran out, so more seconds may do better."
-        self.notes += [late] * (late not in self.notes)
+        self._notes += [late] * (late not in self._notes)
         return False
 
     def _note(self, stage: str, trial: Trial) -> None:
         scores = ", ".join(f"{score.metric} {score.emulated:.6g}" for score in trial.scores)
-        self.notes.append(f"{stage}: {scores}.")
+        self._notes.append(f"{stage}: {scores}.")
 
 
 def _worst(trial: Trial) -> float:

@@ -25,7 +25,7 @@ Proto = TypeVar("Proto", bound=Message)
 
 @dataclass(frozen=True, eq=False)
 class OnnxFile:
-    """The model as it was read, but for `with_weights`. It shares their bytes with what runs.
+    """The model as it was read, but for its weights and scales. It shares bytes with what runs.
 
     Attributes:
         path: where it was read from, beside which its external data lies; None for a proto.
@@ -35,6 +35,7 @@ class OnnxFile:
     _skeleton: onnx.ModelProto = field(repr=False)
     _raw_data: Mapping[str, np.ndarray] = field(repr=False)
     _changed: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    _scales: Mapping[str, float] = field(default_factory=dict, repr=False)
 
     @classmethod
     def keep(
@@ -55,6 +56,10 @@ class OnnxFile:
     def with_weights(self, arrays: Mapping[str, np.ndarray]) -> "OnnxFile":
         """In place of the initializers, or of the values of Constant nodes, of those names."""
         return replace(self, _changed={**self._changed, **arrays})
+
+    def with_scales(self, scales: Mapping[str, float]) -> "OnnxFile":
+        """In place of the `scale` attributes of the nodes that write the tensors of those names."""
+        return replace(self, _scales={**self._scales, **scales})
 
     @guarded()
     def save(self, path: PathLike) -> None:
@@ -87,6 +92,13 @@ class OnnxFile:
         for name, array in self._changed.items():
             require(name in places, f"weight {name!r} is no dense tensor of the file's main graph")
             places[name].CopyFrom(_holding(places[name], array))
+        nodes = proto.graph.node
+        scales = {y: x for n in nodes for x in n.attribute if x.name == "scale" for y in n.output}
+        for name, scale in self._scales.items():
+            require(
+                name in scales, f"the node that writes {name!r} is not in the file's main graph"
+            )
+            scales[name].f = scale
         return proto
 
 

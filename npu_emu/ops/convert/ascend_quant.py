@@ -49,8 +49,14 @@ def _nearest_int8(x: Array) -> Array:
     return jnp.where(jnp.isnan(x), zero, jnp.clip(bits, zero - 128, zero + 127)).astype(np.int8)
 
 
-def _half_constant(number: float) -> float:
+def _half_constant(number: Any) -> Any:
+    if isinstance(number, Array):
+        return _saturated_half(number)
     return float(np.float16(np.clip(np.float32(number), -_LARGEST_FP16, _LARGEST_FP16)))
+
+
+def _reciprocal(number: Any) -> Any:
+    return 1 / number if isinstance(number, Array) else float(np.float32(1 / number))
 
 
 class _Converting(Elementwise):
@@ -101,26 +107,27 @@ class AscendQuant(_Converting):
     def validate(self) -> None:
         require_known("round_mode", [self.round_mode], _ROUNDINGS)
 
-    @property
-    def factor(self) -> float:
-        """All that x is multiplied by, which is the reciprocal of the size of a step."""
-        return self.scale**2 if self.sqrt_mode else self.scale
-
     def convert(self, x: Array, *, numerics: Numerics) -> Array:
+        return self.with_scale(x, self.scale, numerics)
+
+    def with_scale(self, x: Array, scale: Any, numerics: Numerics) -> Array:
+        """`scale` may be traced. The stored one still decides whether it is applied as roots."""
         require(is_float(x.dtype), f"it takes floats, not {x.dtype}")
         rounded = _ROUNDINGS[self.round_mode]
         if numerics.is_reference:
             whole = round(self.offset) if self.round_mode == "Round" else 0
-            steps = exact.divide(x, float(np.float32(1 / self.factor))) if self.factor else x * 0
+            steps = x * 0
+            if self.scale:
+                steps = exact.divide(x, _reciprocal(scale ** (1 + self.sqrt_mode)))
             q = rounded(steps + (self.offset - whole)) + whole
         else:
-            scales = [self.scale] * (2 if self.sqrt_mode else 1)
+            scales = [scale] * (2 if self.sqrt_mode else 1)
             if not self.sqrt_mode and not fits_fp16(self.scale):
-                scales = [math.copysign(abs(self.scale) ** 0.5, s) for s in (self.scale, 1)]
+                scales = [math.copysign(1, s) * abs(scale) ** 0.5 for s in (self.scale, 1)]
             steps = numerics.step(x, FLOAT16)
             # An overflow from here on is clamped alike, whether it saturates or not.
-            for scale in scales:
-                steps = REFERENCE.step(steps * _half_constant(scale), FLOAT16)
+            for each in scales:
+                steps = REFERENCE.step(steps * _half_constant(each), FLOAT16)
             steps = REFERENCE.step(steps + _half_constant(self.offset), FLOAT16)
             q = steps if self.round_mode == "Round" else rounded(steps)
         return _nearest_int8(q.astype(FLOAT32))
@@ -146,12 +153,16 @@ class AscendAntiQuant(_ToFloat):
     offset: float = 0.0
 
     def convert(self, x: Array, *, numerics: Numerics) -> Array:
+        return self.with_scale(x, self.scale, numerics)
+
+    def with_scale(self, x: Array, scale: Any, numerics: Numerics) -> Array:
+        """`scale` may be traced."""
         require(x.dtype == np.int8, f"it takes int8, not {x.dtype}")
         if numerics.is_reference:
-            return (x.astype(FLOAT32) - self.offset) * self.scale ** (2 if self.sqrt_mode else 1)
+            return (x.astype(FLOAT32) - self.offset) * scale ** (2 if self.sqrt_mode else 1)
         y = x.astype(FLOAT32) - _half_constant(self.offset)
         for _ in range(2 if self.sqrt_mode else 1):
-            y = numerics.step(y * _half_constant(self.scale), FLOAT16)
+            y = numerics.step(y * _half_constant(scale), FLOAT16)
         return y
 
 

@@ -24,26 +24,33 @@ from npu_emu.ops.nn.int8_pooling import QuantSumPool
 
 Quantiser = AscendQuant | Quantize
 Dequantiser = AscendAntiQuant | AscendDequant | Dequantize
+Scaling = AscendQuant | AscendAntiQuant | AscendDequant | PackedRequant
 Layer = QuantConv2D | QuantConv2DTranspose | QuantBatchMatmul | QuantSumPool
 Quantised = Quantiser | Dequantiser | PackedRequant | AscendRequant | Layer
 
 
 @jax.numpy_rank_promotion("allow")
-def unrounded(op: Quantised, dtype: np.dtype, *inputs: Tensor | None) -> Array:
-    """The result in its origin layout, for float32 `inputs`. It is still clamped to `dtype`."""
+def unrounded(op: Quantised, dtype: np.dtype, *inputs: Tensor | None, scale: Any = None) -> Array:
+    """The result in its origin layout, for float32 `inputs`. It is still clamped to `dtype`.
+
+    `scale` replaces the attribute of that name.
+    """
     arrays: list[Any] = [*(x and unpack(x) for x in inputs), *[None] * 4]
     x, second, third, fourth, fifth = arrays[:5]
 
     def less(x: Array, offset: Array | None) -> Array:
         return x if offset is None else x - offset
 
+    def factor(op: AscendQuant | AscendAntiQuant) -> Any:
+        return (op.scale if scale is None else scale) ** (1 + op.sqrt_mode)
+
     match op:
         case AscendQuant():
-            return _clamped(x * op.factor + op.offset, dtype)
+            return _clamped(x * factor(op) + op.offset, dtype)
         case Quantize():
             return _clamped(x / second + (0 if third is None else third), dtype)
         case AscendAntiQuant():
-            return (x - op.offset) * op.scale ** (1 + op.sqrt_mode)
+            return (x - op.offset) * factor(op)
         case Dequantize():
             return less(x, third) * second
         case AscendDequant():

@@ -15,11 +15,14 @@ from npu_emu._base.reporting.reports import Block, Report, Table, Verdict, byte_
 from npu_emu.compiler.graph import Graph, Region
 from npu_emu.errors import require, unknown
 from npu_emu.ops import Op
+from npu_emu.ops.core.forms import by_steps
 from npu_emu.runtime import Model
 from npu_emu.runtime.inputs import Feeds
+from npu_emu.runtime.straight_through import is_quantised
 from npu_emu.runtime.width import require_no_float64
 from npu_emu.slicing.axes import length
 from npu_emu.target.chips import CHIPS
+from npu_emu.target.numerics.dtypes import is_float
 from npu_emu.tiling.cost.budget import Budget
 from npu_emu.tiling.plan.chains import chain_ends
 from npu_emu.tiling.plan.node_plan import NodePlan
@@ -103,7 +106,13 @@ class Plan(Report):
         )
         require(isinstance(params, Mapping | None), "params takes arrays by name")
         require(isinstance(source, Model) or not params, "only a model has params")
-        weights = source.compiler.weights(params or {})[0] if isinstance(source, Model) else {}
+        weights: dict[str, Any] = {}
+        if isinstance(source, Model) and params:
+            weights = source.compiler.weights.conformed(params)[0]
+            require(
+                weights.keys() == params.keys(),
+                "a plan runs the stored scales; make one for model.with_params(scales)",
+            )
         env = self.subject.feeds(inputs)
         weights = {name: x for name, x in weights.items() if name not in env}
         if isinstance(source, Model) and is_traced((env, weights)):
@@ -111,6 +120,11 @@ class Plan(Report):
         self.runner.run(env, weights)
         results = self.subject.results(env)
         if isinstance(source, Model):
+            if is_traced(results) and is_quantised(self.subject.graph):
+                # Integer tiles have no backward kernel, so the slopes are the whole run's.
+                for name, y in source.apply(params or {}, inputs).items():
+                    if is_float(y.dtype):
+                        results[name] = by_steps(y, lambda tiled: tiled, results[name])
             return results
         [node] = self.subject.nodes
         assert isinstance(node.op, Op)

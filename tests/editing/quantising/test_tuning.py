@@ -1,5 +1,7 @@
 """`quantise` with a metric, its report of gains, and its twin."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -166,3 +168,25 @@ def test_rounding_together_beats_the_nearest_on_unseen_correlated_data():
     )
     np.testing.assert_array_equal(rounded, np.rint(rounded))
     assert ours < nearest / 2
+
+
+def test_a_rare_outlier_does_not_keep_a_layer_from_being_balanced(tmp_path):
+    """One quiet channel bursts in one sample, as a GELU's do in a vision transformer."""
+    samples = [{"x": each["x"].copy()} for each in SEEN]
+    samples[3]["x"][0, 5] = 12
+    tuned = npu.quantise(NETWORK, samples, tmp_path / "a.onnx", metric="cosine", accept=1)
+    plain = npu.quantise(NETWORK, samples, tmp_path / "b.onnx")
+    assert distance(npu.load(tuned.output)) < distance(npu.load(plain.output)) / 4
+
+
+def test_the_twin_and_the_deploy_model_appear_together(tmp_path, monkeypatch):
+    def fail_for_the_twin(source, target):
+        if target.name == "twin.onnx":
+            raise OSError(28, "No space left on device")
+        return copy(source, target)
+
+    copy = shutil.copyfile
+    monkeypatch.setattr(shutil, "copyfile", fail_for_the_twin)
+    with pytest.raises(npu.NpuEmuError, match="No space left"):
+        npu.quantise(NETWORK, SEEN, tmp_path / "deploy.onnx", qdq=tmp_path / "twin.onnx")
+    assert not list(tmp_path.iterdir())

@@ -91,7 +91,7 @@ def _replacement(
         assert isinstance(quant.op, AscendQuant)
         relu = dequant.op.relu_flag or len(branch) > 1
         op = PackedRequant(relu, quant.op.scale, int(quant.op.offset))
-        provenance = merged_provenance([quant, *members], [result])
+        provenance = merged_provenance([quant, *branch, *members], [result])
         return Node(name, op, dequant.sources, (result,), **provenance)
 
     if concat is None:

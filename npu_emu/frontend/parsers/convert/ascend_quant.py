@@ -10,6 +10,7 @@ from npu_emu.errors import require
 from npu_emu.frontend.emitter import Emitter
 from npu_emu.frontend.int8_layers import Steps, Sums
 from npu_emu.frontend.registry import parser
+from npu_emu.frontend.scales import unpacked
 from npu_emu.ops.convert.ascend_quant import (
     AscendAntiQuant,
     AscendDequant,
@@ -126,7 +127,7 @@ def _by_channel(node: Emitter, name: str, packed: np.ndarray, x: Value) -> np.nd
 
 def _scales(node: Emitter, name: str, packed: np.ndarray, x: Value, uses: int = 1) -> np.ndarray:
     """The float32 of each entry. After a pooling, its `uses` together also divide by the area."""
-    scales = np.asarray(packed & 0xFFFFFFFF).astype(np.uint32).view(FLOAT32)
+    scales = unpacked(packed)
     require(np.all(np.isfinite(scales)), f"{name} holds a scale that is not finite")
     meaning = node.context.meanings.get(x.name)
     if isinstance(meaning, Sums) and meaning.areas is not None:
