@@ -28,7 +28,6 @@ from benchmarks.timing import CORES, print_table
 
 SECTIONS = {
     "models": models.against_onnxruntime,
-    "jit": models.under_jit,
     "floor": floor.of_models,
     "saturation": models.saturation,
     "fusion": models.fusion,

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 import npu_emu as npu
 from benchmarks.models import light, networks, slopes_of
+from benchmarks.peer import with_roundings
 from benchmarks.timing import Row, duration, medians, row, session
 from npu_emu._base.jax_internals import CPU_OPTIONS, Options, apply_equation, equations
 from tests.support.oracle import normal
@@ -44,11 +45,11 @@ def of_models() -> Iterator[Row]:
                 bare_products(model.apply, options, model.params, inputs)
                 for options in (CPU_OPTIONS, _DEFAULT_LIBRARY)
             ),
-            partial(session(network).run, None, inputs),
+            partial(session(with_roundings(network)).run, None, inputs),
         )
         yield {
             "The products of": title,
-            "All of onnxruntime's work": duration(theirs),
+            "All of the peer's work": duration(theirs),
             "With our options": f"{tuned / theirs:.2f}",
             "With XLA's": f"{default / theirs:.2f}",
         }

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 import onnx
 
 import npu_emu as npu
-from benchmarks.timing import Row, medians, row, session
+from benchmarks.peer import with_roundings
+from benchmarks.timing import Row, duration, medians, row, session
 from tests.support.data import data_path
 from tests.support.networks import download_minilm, image_input, light_network, token_inputs
 
@@ -47,22 +49,34 @@ def networks() -> Iterator[tuple[str, Network]]:
     yield "MiniLM 8x128", (onnx.load(download_minilm()), token_inputs(8, 128))
 
 
+def further_networks() -> Iterator[tuple[str, Network]]:
+    """NPU_EMU_MODELS lists ONNX files, each with its inputs beside it as .npz."""
+    for path in map(Path, filter(None, os.environ.get("NPU_EMU_MODELS", "").split(os.pathsep))):
+        yield path.stem, (onnx.load(path), dict(np.load(path.with_suffix(".npz"))))
+
+
 def against_onnxruntime() -> Iterator[Row]:
-    for title, (network, inputs) in networks():
-        ours, peer = partial(npu.load(network), inputs), partial(session(network).run, None, inputs)
-        for actual, expected in zip(ours().values(), peer(), strict=True):
-            assert np.linalg.norm(actual - expected) < 0.02 * np.linalg.norm(expected), title
-        time, theirs = medians(ours, peer)
-        yield row(title, time, "onnxruntime fp32", theirs)
-
-
-def under_jit() -> Iterator[Row]:
-    """The user's own `jax.jit`, with XLA's default options and the weights as an argument."""
-    for title, (network, inputs) in networks():
+    """The user's own `jax.jit` has XLA's default options, and the weights as an argument."""
+    for title, (network, inputs) in chain(networks(), further_networks()):
         model = npu.load(network)
-        ours = partial(jax.jit(model.apply), jax.device_put(model.params), inputs)
-        time, theirs = medians(ours, partial(session(network).run, None, inputs))
-        yield row(f"{title}, under the user's jit", time, "onnxruntime fp32", theirs)
+        ours = partial(model, inputs)
+        peer, limit = (
+            partial(session(each).run, None, inputs) for each in (with_roundings(network), network)
+        )
+        for actual, rounded, exact in zip(ours().values(), peer(), limit(), strict=True):
+            errors = [np.linalg.norm(y - exact) / np.linalg.norm(exact) for y in (actual, rounded)]
+            assert 0 < min(errors) <= max(errors) < 0.02, (title, errors)
+        prepared = partial(jax.jit(lambda f, x: f(x)), model.prepare(inputs), inputs)
+        applied = partial(jax.jit(model.apply), jax.device_put(model.params), inputs)
+        time, theirs, least, *jitted = medians(ours, peer, limit, prepared, applied, seconds=6)
+        yield {
+            "Model": title,
+            "Time": duration(time),
+            "Against the peer": f"{time / theirs:.2f}",
+            "Against float32": f"{time / least:.2f}",
+            "`prepare` under jit, against a call": f"{jitted[0] / time:.2f}",
+            "`apply`": f"{jitted[1] / time:.2f}",
+        }
 
 
 def saturation() -> Iterator[Row]:

@@ -21,6 +21,7 @@ from npu_emu.runtime.dropout import draw_masks
 from npu_emu.runtime.executor import Executor
 from npu_emu.runtime.inputs import Feeds
 from npu_emu.runtime.params import Params
+from npu_emu.runtime.prepared import Prepared
 from npu_emu.runtime.program import Program
 from npu_emu.runtime.width import require_no_float64, uses_x64
 from npu_emu.target.numerics import Numerics
@@ -94,6 +95,14 @@ class Model:
         last = specialization.stages[-1]
         last.run(env)
         return {n: np.array(env[v.name]) for n, v in zip(self.output_names, last.graph.outputs)}
+
+    def prepare(self, inputs: Feeds) -> Prepared:
+        """Give a callable pytree of weights that are made ready for inputs of these shapes.
+
+        Pass it into `jax.jit` as an argument. It also goes through `vmap`, `scan` and derivatives
+        in the inputs. It is called like the model, and gives JAX arrays, as `apply` does.
+        """
+        return Prepared.of(self.compiler, inputs)
 
     def apply(
         self, params: Mapping[str, ArrayLike], inputs: Feeds, *, key: Array | None = None

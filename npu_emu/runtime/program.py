@@ -55,17 +55,23 @@ class Program:
         return [(part, codes[form]) for part, form in zip(parts, forms)]
 
     @cached_property
-    def _prepared(self) -> list[list[Array]]:
-        """Each segment's weights. Meanwhile, XLA compiles the segments side by side."""
+    def prepared(self) -> list[list[Array]]:
+        """Each segment's weights, as its code reads them."""
         prepared = []
-        with collection_paused(), ThreadPoolExecutor() as compilers:
-            for code in dict.fromkeys(code for _, code in self._segments):
-                code.compile_in(compilers)
+        with collection_paused():
             for part, code in self._segments:
                 weights = [self.graph.arrays[value.name] for value in part.weights]
                 with x64_scope(code.x64):
-                    prepared.append(code.preparation(weights, self._store))
+                    prepared.append(code.hoisted.preparation(weights, self._store))
         return prepared
+
+    @cached_property
+    def _prepared_and_compiled(self) -> list[list[Array]]:
+        """XLA compiles the segments side by side while their weights are prepared."""
+        with collection_paused(), ThreadPoolExecutor() as compilers:
+            for code in dict.fromkeys(code for _, code in self._segments):
+                code.compile_in(compilers)
+            return self.prepared
 
     @cached_property
     def _dead_after(self) -> list[list[str]]:
@@ -97,9 +103,10 @@ class Program:
         """
         checks: list[IndexCheck] = []
         watched: list[tuple[list[Node], Array]] = []
-        for at, ((part, code), prepared) in enumerate(zip(self._segments, self._prepared)):
+        prepared = self._prepared_and_compiled
+        for at, (part, code) in enumerate(self._segments):
             with jax.profiler.TraceAnnotation(_span(part)):
-                results = code(prepared, [env[value.name] for value in part.inputs])
+                results = code(prepared[at], [env[value.name] for value in part.inputs])
             checked = (part.steps[position] for position in code.checked_steps)
             checks += map(IndexCheck, checked, results[len(part.outputs) :])
             if code.watched_steps:
@@ -108,6 +115,13 @@ class Program:
         for check in checks:
             check.raise_if_failed()
         return [node for nodes, flags in watched for node in compress(nodes, flags.tolist())]
+
+    def run_on(self, prepared: list[list[Array]], env: dict[str, Any]) -> None:
+        """As a pure function of what `prepared` holds. It is not to be differentiated."""
+        for at, (part, code) in enumerate(self._segments):
+            with x64_scope(code.x64), jax.named_scope(_span(part)):
+                results = code(prepared[at], list(at_full_width(part, env).values()))
+            self._advance(env, at, results)
 
     def apply(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from npu_emu._base.jax_internals import eval_context, outermost_jit, tuned_jit
+from npu_emu._base.jax_internals import eval_context, is_traced, outermost_jit, tuned_jit
 from npu_emu.compiler.graph import Graph, Value
 from npu_emu.compiler.graph.walk import bind_arrays
 from npu_emu.runtime.executor import (
@@ -19,50 +19,67 @@ from npu_emu.runtime.executor import (
     TracingExecutor,
     WatchingExecutor,
 )
-from npu_emu.runtime.hoisting import Hoisted, Preparation
+from npu_emu.runtime.hoisting import Hoisted
 from npu_emu.runtime.width import uses_x64
 from npu_emu.target.numerics import Numerics
 from npu_emu.target.numerics.dtypes import x64_scope
 
 
 class SegmentCode:
-    """A segment's structure as two functions: `pure`, of raw weights, and a call, of prepared ones.
+    """A segment's structure as functions: `pure`, of raw weights, and a call, of prepared ones.
 
-    The call, its `preparation`, `checked_steps` and `watched_steps` are ready once `compile_in` has
-    run. Only a call that `watches` has any of the last.
+    `checked_steps` and `watched_steps` are known once it is `hoisted`. Only a call that `watches`
+    has any of the last.
     """
 
     def __init__(self, graph: Graph, numerics: Numerics, watches: bool) -> None:
         self.graph, self.numerics, self.x64 = graph, numerics, uses_x64(graph)
         self._watches = watches
         self.watched_steps: list[int] = []
-        self.preparation: Preparation
         self.checked_steps: list[int]
-        self._jitted: Any = None
+        self._is_compiled = False
         self.pure = tuned_jit(
             lambda arrays: _trace(graph, JustInTimeExecutor(graph, numerics), arrays)[0]
         )
 
-    def __call__(self, prepared: list[Array], inputs: list[Any]) -> list[Array]:
-        """The outputs, a flag for each of `checked_steps`, and one array for `watched_steps`."""
+    @cached_property
+    def hoisted(self) -> Hoisted:
         with eval_context(), x64_scope(self.x64):
-            return self._jitted(prepared, inputs)
+            weights, inputs = map(_abstract, (self.graph.weights, self.graph.inputs))
+            return Hoisted(self._outputs_and_flags, weights, inputs)
+
+    @cached_property
+    def _outermost(self) -> Any:
+        return outermost_jit(self.hoisted.run)
+
+    @cached_property
+    def _nested(self) -> Any:
+        return jax.jit(self.hoisted.run)
+
+    def __call__(self, prepared: list[Array], inputs: list[Any]) -> list[Array]:
+        """The outputs, a flag for each of `checked_steps`, and one array for `watched_steps`.
+
+        It can be traced, but its operators' own derivatives are lost in hoisting.
+        """
+        if is_traced((prepared, inputs)):
+            with x64_scope(self.x64):
+                return self._nested(prepared, inputs)
+        with eval_context(), x64_scope(self.x64):
+            return self._outermost(prepared, inputs)
 
     def compile_in(self, threads: Executor) -> None:
         """Trace here, and leave XLA's part to `threads`. The call finds it in JAX's caches."""
-        if self._jitted:
+        if self._is_compiled:
             return
         with eval_context(), x64_scope(self.x64):
-            weights, inputs = map(_abstract, (self.graph.weights, self.graph.inputs))
-            hoisted = Hoisted(self._outputs_and_flags, weights, inputs)
-            self.preparation, self._jitted = hoisted.preparation, outermost_jit(hoisted.run)
-            lowered = self._jitted.lower(*hoisted.abstract_arguments)
+            lowered = self._outermost.lower(*self.hoisted.abstract_arguments)
 
         def compile_lowered() -> None:
             with x64_scope(self.x64):
                 lowered.compile()
 
         threads.submit(compile_lowered)
+        self._is_compiled = True
 
     def _outputs_and_flags(self, weights: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
         executor = (WatchingExecutor if self._watches else TracingExecutor)(

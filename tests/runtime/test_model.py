@@ -137,5 +137,5 @@ def test_a_profile_has_the_names_of_the_nodes():
         under_jit = jax.jit(model.apply).lower({}, x).as_text(debug_info=True)
         model(x)
         [(_, code)] = model.compiler.specialize(model.compiler.feeds(x))[0].stages[0]._segments
-        own = code._jitted.lower([], [x]).as_text(debug_info=True)
+        own = code._outermost.lower([], [x]).as_text(debug_info=True)
         assert all(f"{name}/" in text for name in (first, second) for text in (under_jit, own))

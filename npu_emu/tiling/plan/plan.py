@@ -120,7 +120,7 @@ class Plan(Report):
         self.runner.run(env, weights)
         results = self.subject.results(env)
         if isinstance(source, Model):
-            if is_traced(results) and is_quantised(self.subject.graph):
+            if is_traced((inputs, params)) and is_quantised(self.subject.graph):
                 # Integer tiles have no backward kernel, so the slopes are the whole run's.
                 for name, y in source.apply(params or {}, inputs).items():
                     if is_float(y.dtype):
