@@ -6,8 +6,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 # The results of these are fp16 values already, if their operands are.
 _EXACT = """
-    Cast Clip Concat Constant ConstantOfShape Dropout Expand Flatten Gather Identity MaxPool Pad Relu
-    Reshape Slice Split Squeeze Transpose Unsqueeze Where
+    Cast Clip Concat Constant ConstantOfShape Dropout Expand Flatten Gather Identity MaxPool Pad
+    Relu Reshape Slice Split Squeeze Transpose Unsqueeze Where
 """
 
 

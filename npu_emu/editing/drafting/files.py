@@ -52,7 +52,7 @@ class OutputFiles:
         for path in (*companions, *([self.side_file] if _is_split(draft) else [])):
             reserve(path, named=False)
 
-    def write_trial(self, draft: Draft, scratch: Path) -> Path:
+    def write_trial(self, draft: Draft, scratch: Path, split: bool = False) -> Path:
         """Write the model into a new folder in `scratch`. An earlier trial may still be mapped."""
         with accessing("write", f"a trial of {self.model} in {scratch}"):
             path = Path(tempfile.mkdtemp(dir=scratch), self.model.name)
@@ -60,7 +60,7 @@ class OutputFiles:
                 draft.model,
                 path,
                 format="protobuf",
-                external_data=self.side_file.name if _is_split(draft) else None,
+                external_data=self.side_file.name if split or _is_split(draft) else None,
                 size_threshold_bytes=_LEAST_EXTERNAL_BYTES,
                 convert_attributes=True,
             )

@@ -106,7 +106,7 @@ def find_layer(node: ir.Node, constants: Constants = stored) -> Layer:
     )
     if node.op_type == "ConvTranspose":
         _expect(set(attribute(node, "dilations", [])) <= {1}, "it is dilated")
-    layer = Layer((node,), weights.astype(FLOAT32), None, weights.dtype)
+    layer = Layer((node,), weights.astype(FLOAT32, copy=False), None, weights.dtype)
     if (given := operand(node, 2)) is not None:
         bias = _as_bias(constants(given), layer, most_axes=2)
         _expect(bias is not None, "its bias is not a constant with one value for each channel")

@@ -13,9 +13,8 @@ _FOLDS = 8
 _LARGEST_FACTOR = 64
 _WORTH_A_MUL = 0.85
 F = 1
-# What is left of the weights' squared error once they are rounded together, and what a rare
-# clipped value counts for beside noise in all. Both were fitted to three models.
-_ROUNDING_GAIN, _CLIPPING_WEIGHT = 0.4, 0.5
+# Assumed: what is left of the weights' squared error once they are rounded together.
+_ROUNDING_GAIN = 0.4
 
 
 class Balance(NamedTuple):
@@ -27,10 +26,13 @@ class Balance(NamedTuple):
     error: float
 
 
-def choose_balance(weights: np.ndarray, seen: DataStatistics, symmetric: bool) -> Balance:
+def choose_balance(
+    weights: np.ndarray, seen: DataStatistics, symmetric: bool, caution: float
+) -> Balance:
     """For `weights` (groups, outputs, channels, taps), by the error that is expected in the result.
 
     A choice pays for what it would clip of each fold of the samples, once fitted to the others.
+    `caution` is what such an error counts for, beside one from rounding.
     """
     groups, _, channels, taps = weights.shape
     peaks, energies = np.abs(weights).max(3), np.square(weights).sum((1, 3)).ravel()
@@ -57,7 +59,7 @@ def choose_balance(weights: np.ndarray, seen: DataStatistics, symmetric: bool) -
         steps = (peaks * by.reshape(groups, 1, channels)).max(2) / 127
         loads = taps * (seen.mean_squares / by**2).reshape(groups, channels).sum(1)
         of_weights = _ROUNDING_GAIN * np.square(steps).sum(1) @ loads / 12
-        of_data = (rounding + _CLIPPING_WEIGHT * clipping) @ energies
+        of_data = (rounding + caution * clipping) @ energies
         return Balance(by if strength else None, low, high, (of_data + of_weights) / signal)
 
     return min(

@@ -59,15 +59,14 @@ def _weight_scales(layer: Layer) -> np.ndarray:
 
 
 def gather_statistics(
-    model: Model, names: Collection[str], samples: Iterable[Sample]
-) -> dict[str, DataStatistics]:
-    """Of those of the layers that data reaches."""
-    experiment, seen = Experiment(model), {name: DataStatistics() for name in names}
+    model: Model, seen: Mapping[str, DataStatistics], samples: Iterable[Sample]
+) -> None:
+    """Add the data of these samples to what each layer has `seen`."""
+    experiment = Experiment(model)
     experiment.keep_weights()
     for sample in track(samples, "Watching the layers' data", None):
-        for name, step in _steps_of(experiment, sample, names):
+        for name, step in _steps_of(experiment, sample, seen):
             seen[name].see(step)
-    return {name: statistics for name, statistics in seen.items() if statistics.pixels}
 
 
 def _steps_of(

@@ -153,7 +153,7 @@ class QuantiseJob:
         if self.seconds is not None:
             as_tolerance("seconds", self.seconds)
             require(self.task.accept is not None, "seconds limits tuning; give accept")
-        original, draft = self._reference(self.model), self._draft()
+        original, draft = self._reference(self.model), self._draft(self.model)
         OutputFiles(self.output).reserve(draft, *[self.record_file] * self._writes_record)
         if self.qdq:
             OutputFiles(self.qdq).reserve(draft)
@@ -205,8 +205,8 @@ class QuantiseJob:
             raise NpuEmuError(f"ATC would refuse these flags: {cause}")
         return self.options.atc_flags(OutputFiles(self.output).stem)[1]
 
-    def _draft(self) -> Draft:
-        draft = Draft(with_text_names(read_proto(self.model)), path_of(self.model))
+    def _draft(self, model: ModelLike) -> Draft:
+        draft = Draft(with_text_names(read_proto(model)), path_of(model))
         nodes = draft.nodes()
         require(
             not any(node.op_type == "AscendQuant" for node in nodes),
@@ -241,8 +241,8 @@ class QuantiseJob:
         if self.qdq and layers:
             require_twin(draft, next(iter(layers.values())))
 
-        def new_draft() -> tuple[Draft, dict[str, Layer]]:
-            return (copy := self._draft()), find_layers(copy, self.skip, given)[0]
+        def new_draft(model: ModelLike) -> tuple[Draft, dict[str, Layer]]:
+            return (copy := self._draft(model)), find_layers(copy, self.skip, given)[0]
 
         trials = Trials(self.model, new_draft, self.options, scratch)
         if given:

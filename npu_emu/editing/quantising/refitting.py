@@ -18,13 +18,16 @@ def can_refit(layer: Layer) -> bool:
     return is_a(layer.node, "Conv", "Gemm", "MatMul")
 
 
-def refit(layer: Layer, seen: DataStatistics, symmetric: bool) -> Setting:
+def refit(
+    layer: Layer, seen: DataStatistics, symmetric: bool, caution: float, *, together: bool = True
+) -> Setting:
+    """Unless `together`, each weight takes its nearest step, which is quick."""
     node = layer.node
     by_row = is_a(node, "Conv") or attribute(node, "transB")
     stored = layer.weights if by_row else layer.weights.T
     groups, (outputs, channels) = attribute(node, "group", 1), stored.shape[:2]
     weights = stored.reshape(groups, outputs // groups, channels, -1)
-    factors, low, high, error = choose_balance(weights, seen, symmetric)
+    factors, low, high, error = choose_balance(weights, seen, symmetric, caution)
     scale_d = float(np.float32((high - low) / (254 if symmetric else 255))) or 1.0
     offset_d = 0 if symmetric else int(-np.rint(low / scale_d)) - 128
     by = np.ones(groups * channels, np.float32) if factors is None else factors
@@ -34,7 +37,7 @@ def refit(layer: Layer, seen: DataStatistics, symmetric: bool) -> Setting:
     if layer.bias is not None:
         scale_w = np.maximum(scale_w, np.abs(layer.bias) / np.float32(scale_d * _LARGEST_BIAS))
     steps = rows / scale_w.reshape(groups, -1, 1)
-    if seen.gram is not None:
+    if together and seen.gram is not None:
         steps = round_together(steps, seen.gram / by_term / by_term.swapaxes(1, 2), seen.rows)
     steps = np.rint(steps).clip(-128, 127).astype(np.int8).reshape(stored.shape)
     record = Record(scale_d, offset_d, tuple(scale_w.tolist()))

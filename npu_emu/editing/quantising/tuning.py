@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,14 +14,19 @@ from npu_emu.checks.accuracy.task import Score, Scores, Task
 from npu_emu.checks.data.datasets import Sample, Unusable
 from npu_emu.checks.data.records import Record
 from npu_emu.editing.int8.layers import Layer
+from npu_emu.editing.quantising.blocks import best_caution, blocks_of
 from npu_emu.editing.quantising.calibration import calibrate, gather_statistics
 from npu_emu.editing.quantising.deploy import Setting, Settings
 from npu_emu.editing.quantising.refitting import can_refit, refit
 from npu_emu.editing.quantising.sensitivity import by_sensitivity
+from npu_emu.editing.quantising.statistics import DataStatistics
 from npu_emu.errors import NpuEmuError, blame, require
 from npu_emu.runtime import Model
 
+T = TypeVar("T")
+
 _ONE_IN = 4
+_PROBE_EVERY, _MOST_PROBES = 3, 8
 
 
 @dataclass(frozen=True)
@@ -120,11 +125,24 @@ class Tuner:
         return best
 
     def _refitted(self, layers: Mapping[str, Layer], start: Settings, symmetric: bool) -> Settings:
-        names = [name for name in start if can_refit(layers[name])]
-        samples = takewhile(lambda _: self._has_time(), self._tuning)
-        seen, settings = gather_statistics(self._exact, names, samples), dict(start)
-        for name in takewhile(lambda _: self._has_time(), track(list(seen), "Rounding layers")):
-            settings[name] = refit(layers[name], seen.pop(name), symmetric)
+        """Some samples first serve as probes of ranges that are fitted to the others."""
+        seen = {name: DataStatistics() for name in start if can_refit(layers[name])}
+        places = range(_PROBE_EVERY - 1, _MOST_PROBES * _PROBE_EVERY, _PROBE_EVERY)
+        spared = [x for at, x in enumerate(islice(self._tuning, places.stop)) if at in places]
+        others = (x for at, x in enumerate(self._tuning) if at not in places)
+        gather_statistics(self._exact, seen, self._while_in_time(others))
+        probes = [(sample.feeds, self._exact(sample.feeds)) for sample in spared]
+
+        def roughly(name: str, caution: float) -> Setting:
+            return refit(layers[name], seen[name], symmetric, caution, together=False)
+
+        blocks, cautions = blocks_of([name for name in seen if seen[name].pixels]), {}
+        for block in self._while_in_time(track(blocks, "Trying blocks of layers")):
+            cautions |= dict.fromkeys(block, best_caution(block, roughly, self._deployed, probes))
+        gather_statistics(self._exact, seen, self._while_in_time(spared))
+        settings = dict(start)
+        for name in self._while_in_time(track(list(cautions), "Rounding layers")):
+            settings[name] = refit(layers[name], seen.pop(name), symmetric, cautions[name])
         return settings
 
     def _with_fewest_in_float(self, settings: Settings, order: list[str]) -> Trial | None:
@@ -156,6 +174,9 @@ class Tuner:
                 for name, y in wanted.items()
             )
         return Trial(settings, scores.means(), bool(is_finite) and not scores.refused())
+
+    def _while_in_time(self, steps: Iterable[T]) -> Iterator[T]:
+        return takewhile(lambda _: self._has_time(), steps)
 
     def _has_time(self) -> bool:
         if time.monotonic() < self._deadline:
