@@ -136,7 +136,8 @@ class Tuner:
         def roughly(name: str, caution: float) -> Setting:
             return refit(layers[name], seen[name], symmetric, caution, together=False)
 
-        blocks, cautions = blocks_of([name for name in seen if seen[name].pixels]), {}
+        blocks = blocks_of([name for name in seen if seen[name].pixels])
+        cautions: dict[str, float] = {}
         for block in self._while_in_time(track(blocks, "Trying blocks of layers")):
             cautions |= dict.fromkeys(block, best_caution(block, roughly, self._deployed, probes))
         gather_statistics(self._exact, seen, self._while_in_time(spared))
