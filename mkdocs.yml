@@ -40,16 +40,13 @@ nav:
   - Start:
       - Overview: README.md
       - 简体中文: README.zh-CN.md
-      - glossary.md
-      - layouts.md
-      - precision.md
-      - steps.md
-      - fidelity.md
       - notebooks.md
-  - Port a model: [porting.md, conversion.md, running.md, accuracy.md, fusion.md, aipp.md, int8.md, dumps.md]
-  - Check a kernel: [kernels.md, aicore.md, gradients.md, judging.md, extending.md]
-  - Try a tiling: [tiling.md, time.md, slicing.md, cube.md]
-  - Operators: [operators.md, onnx.md, detection.md, transformer.md, attention.md]
+  - Port a model: [porting.md, conversion.md, accuracy.md, aipp.md, dumps.md]
+  - Write a kernel: [kernels.md, aicore.md, gradients.md, judging.md]
+  - Try a tiling: [tiles.md, tiling.md, time.md, slicing.md]
+  - Train and quantise: [training.md, running.md, int8.md]
+  - The chip: [glossary.md, layouts.md, precision.md, steps.md, fusion.md, fidelity.md]
+  - Operators: [calling.md, attention.md, extending.md, onnx.md, operators.md]
   - Reference:
       - cli.md
       - flags.md
@@ -69,6 +66,5 @@ nav:
           - api/backend.md
       - limits.md
       - performance.md
-      - compatibility.md
       - CHANGELOG.md
   - Development: [CONTRIBUTING.md, architecture.md]

@@ -3,12 +3,11 @@
 import importlib
 import inspect
 import re
-import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 import textwrap
-import types
 from pathlib import Path
 
 import nbformat
@@ -16,7 +15,6 @@ import pytest
 from nbclient import NotebookClient
 
 import npu_emu
-from npu_emu.cli import main
 from npu_emu.cli.app import build_app
 from npu_emu.cli.atc import normalise_arguments
 from npu_emu.frontend.options import AllKeywords
@@ -42,10 +40,14 @@ PUBLIC = [
     ".slicing",
     ".tiling",
 ]
-# Pages whose commands need third-party files, with their folder under NPU_EMU_TEST_DATA.
-PAGE_DATA = {"porting.md": "models/cct2_opset20"}
-# A Python block that starts like this is a file for the page's commands.
-FILE_NAME = re.compile(r"# (\w+\.py)\n")
+# Pages whose commands need third-party files, with their place under NPU_EMU_TEST_DATA.
+PAGE_DATA = {
+    "porting.md": "models/cct2_opset20/*",
+    "tiles.md": "models/cct2_opset20/*",
+    "training.md": "models/migraphx/mnist-8.onnx",
+}
+# A block that starts like this is a file for the page's commands.
+FILE_NAME = re.compile(r"(?:#|//) (\w+\.(?:py|cpp))\n")
 
 
 def read(page):
@@ -76,36 +78,38 @@ def page_name(page):
     return page.name
 
 
+def run(folder, program, *arguments):
+    """In a fresh process, as a reader would."""
+    start = [sys.executable] if program == "python" else [sys.executable, "-m", "npu_emu"]
+    return subprocess.run([*start, *arguments], cwd=folder, capture_output=True, text=True)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, ENGLISH_PAGES)), ids=page_name)
-def test_python_examples(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
-    for code in examples(page):
-        exec(compile(code, page.name, "exec", dont_inherit=True), vars(module))
+def test_python_examples(page, tmp_path):
+    (tmp_path / "example.py").write_text("\n".join(examples(page)), encoding="utf-8")
+    done = run(tmp_path, "python", "example.py")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(shell_steps, ENGLISH_PAGES)), ids=page_name)
-def test_command_examples(page, tmp_path, monkeypatch, capsys, request):
-    monkeypatch.chdir(tmp_path)
+def test_command_examples(page, tmp_path, request):
     if page.name in PAGE_DATA:
-        for path in (request.getfixturevalue("test_data") / PAGE_DATA[page.name]).iterdir():
-            shutil.copyfile(path, path.name)
-    for code in blocks(page, "python"):
+        for path in request.getfixturevalue("test_data").glob(PAGE_DATA[page.name]):
+            shutil.copyfile(path, tmp_path / path.name)
+    for code in blocks(page, "python") + blocks(page, "cpp"):
         if name := FILE_NAME.match(code):
-            Path(name[1]).write_text(code)
+            (tmp_path / name[1]).write_text(code)
 
     for lines, shown in shell_steps(page):
+        printed = ""
         for line in lines:
-            program, *arguments = shlex.split(line, comments=True)
-            if program == "python":
-                runpy.run_path(*arguments)
-            else:
-                assert main(arguments) == line.endswith("# exits with 1"), line
-        printed = " ".join(capsys.readouterr().out.split())
+            done = run(tmp_path, *shlex.split(line, comments=True))
+            assert done.returncode == line.endswith("# exits with 1"), (line, done.stderr)
+            printed += done.stdout
         for line in shown.splitlines():
-            assert " ".join(line.split()) in printed
+            assert " ".join(line.split()) in " ".join(printed.split())
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=page_name)
@@ -169,14 +173,15 @@ def test_the_api_page_lists_every_export(module):
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
 
 
-def test_the_arguments_on_the_api_page_exist():
-    calls = re.findall(r"`(\w+)\(([^`]*)\)`", read(ROOT / "docs/api.md"))
+def test_the_arguments_that_the_manual_names_exist():
+    text = "".join(map(read, ENGLISH_PAGES))
+    calls = re.findall(r"`(?:npu\.)?(\w+)\(([^`]*=[^`]*)\)`", text)
     listed = [(name, arguments) for name, arguments in calls if name in npu_emu.__all__]
-    assert len(listed) > 15
+    assert listed
     for name, arguments in listed:
         known = {*inspect.signature(getattr(npu_emu, name)).parameters}
         known |= AllKeywords.__annotations__.keys() if "options" in known else set()
-        assert {*re.findall(r"\w+", arguments)} <= known, name
+        assert {*re.findall(r"(\w+)=", arguments)} <= known, name
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import npu_emu as npu
 from npu_emu.compiler.graph import Node
+from npu_emu.frontend.expansions import EXPANSIONS
 from npu_emu.frontend.registry import FIRST_OPSET, TABLE
 from npu_emu.ops import Elementwise, Op
 from npu_emu.ops.core.registry import op_classes
@@ -61,9 +62,9 @@ The opsets are those that ATC has a parser for. In any other, the node runs with
 
 ## Other device ops
 
-No ONNX node gives a backward operator: [call it directly](gradients.md#backward-operators). The
+No ONNX node gives a backward operator: [call it directly](calling.md#gradients). The
 rest are conversions, extra steps of some nodes, activations inside recurrent ones, and
-[transformer operators](transformer.md) that have no node.
+transformer operators that have no node.
 
 {others}
 
@@ -74,7 +75,7 @@ rest are conversions, extra steps of some nodes, activations inside recurrent on
 | Worked out on the host, or only passing tensors on | {host} |
 | Control flow, whose subgraphs are lowered like the rest | {control} |
 | Expanded into the nodes of their ONNX function body | {expanded} |
-| Defined by standard nodes | [onnxruntime's own, and early experimental ones](onnx.md) |
+| [onnxruntime's own, and early experimental ones](onnx.md), as standard nodes | {defined} |
 | Not supported | {unsupported} |
 """
 NODE_COLUMNS = (
@@ -269,6 +270,7 @@ def page() -> str:
         host=listed(["Constant", *(name for name in TABLE.keys() - control if not found[name])]),
         control=listed(control),
         expanded=listed(expanded),
+        defined=listed({op_type for _, op_type in EXPANSIONS}),
         unsupported=listed(others - expanded),
     )
 

@@ -17,7 +17,7 @@ DTYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 SEEDS = range(5)
 BUGS = sum(len(family.forward_bugs + family.backward_bugs) for family in FAMILIES.values())
 
-# docs/gradients.md lists these.
+# docs/judging.md lists these.
 MAY_PASS = {
     "fp16": {"erf for tanh"},
     "bf16": {"erf for tanh", "unbiased variance"},

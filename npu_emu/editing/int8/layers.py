@@ -94,7 +94,7 @@ class Layer:
 def find_layer(node: ir.Node, constants: Constants = stored) -> Layer:
     """The layer of one of `WEIGHTED`, with its bias. Raises `StaysFloat` if AMCT would skip it."""
     weights, rank = constants(operand(node, 1)), 2 if is_a(node, "Gemm", "MatMul") else None
-    _expect(weights is not None, "its weights are not constant")
+    _expect(weights is not None, "its weights are not stored; `adapt` folds constant ones")
     assert weights is not None
     _expect(weights.dtype in (FLOAT16, FLOAT32), f"its weights are {weights.dtype}")
     _expect(

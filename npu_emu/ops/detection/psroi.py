@@ -137,6 +137,9 @@ class PSROIPoolingV2(_PositionSensitive):
 
         a = rint(low) * s        size = max((rint(high) + 1) * s - a, 0.1) / G
         bin k = [floor(k * size + a), ceil((k + 1) * size + a)), clipped to the map
+
+    The 310 and 310B round halves up, and not to even. torchvision's `ps_roi_pool` follows another
+    convention.
     """
 
     def kernel(self, x: Tensor, rois: Tensor, *, numerics: Numerics) -> Tensor:

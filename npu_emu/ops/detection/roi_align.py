@@ -31,7 +31,8 @@ class ROIAlign(_UprightPooling, WithForms):
     Each bin is the mean of `sample_num` bilinear samples on a side, or of one for each pixel if
     that is not positive. `roi_end_mode` 0 raises a side to 1; 1 also adds 1 to x2 and y2 before
     scaling; 2 and 3 subtract 0.5 after scaling, and have no least size. Nor has mode 1 on a 310B
-    or a 910B.
+    or a 910B. A bin's size is `size * (1 / pooled)` in float32, so a side of 21 in 7 bins takes 4
+    adaptive samples, and not 3.
 
     This is the operator of the node NPURoiAlign. ONNX's standard node RoiAlign has other inputs
     and rounds its bin sizes differently, so it is an operator of its own.
@@ -81,7 +82,8 @@ class RoiExtractor(_UprightPooling):
 
     With s = sqrt(area) rounded to fp16, a RoI's level is the number of k in 1 .. L - 1 with
     s > `finest_scale` * 2^k. It is pooled there as by ROIAlign, less 0.5 if `aligned`, and with
-    sides of at least 1 either way. As on the device, `roi_scale_factor` has no effect.
+    sides of at least 1 either way. As on the device, `roi_scale_factor` has no effect, and a side
+    of 112 is on level 0, where mmdetection takes 1.
     """
 
     finest_scale: int = 56

@@ -63,6 +63,9 @@ class RoiAlignRotatedV2(_Rotated):
     A RoI is (image, cx, cy, w, h, t), with t in radians. Each bin is the mean of a grid of
     bilinear samples: `sampling_ratio` on a side, or if that is 0, one for each pixel. The sample
     at (u, v) from the centre reads X = cx + u cos t + v sin t, Y = cy - u sin t + v cos t.
+
+    All but t are scaled. With `aligned`, cx and cy then lose 0.5; without it, w and h are at least
+    1. `clockwise` negates t. Only the 910B1-4 and the 910_93 have this operator.
     """
 
     no_gradient = (1,)

@@ -64,6 +64,7 @@ class SpaceToDepth(_Shuffle):
         y[n, k, h, w] = x[n, c, h * b + i, w * b + j]
 
     k is `(i * b + j) * C + c` in `mode` DCR, and `(c * b + i) * b + j` in CRD, PyTorch's order.
+    An ND array is read as `data_format`.
     """
 
     block_size: int

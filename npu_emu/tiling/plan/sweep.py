@@ -21,11 +21,12 @@ from npu_emu.tiling.schedule.levels import TileTooLarge, least_size, read_levels
 from npu_emu.tiling.timing.accuracy import TIE, describe_error
 
 MOST_SWEPT = 10_000
+_PRINTED = ("fits", "rank", "microseconds", "bound_by", "tiles", "cores_used", "fullest")
 _NOT_SWEPT = ("buffers", "work_done_twice", "units", "error")
 
 
 class Sweep(Shown, list[dict[str, Any]]):
-    """A list of plain records, which prints as a table.
+    """A list of plain records, which prints their main figures as a table.
 
     Attributes:
         swept: the keys that hold the sizes.
@@ -36,8 +37,8 @@ class Sweep(Shown, list[dict[str, Any]]):
     notes: tuple[str, ...] = ()
 
     def _blocks(self) -> Iterator[Block]:
-        columns = list(self[0]) if self else []
-        yield Table("", columns, [list(record.values()) for record in self])
+        columns = [*self.swept, *_PRINTED]
+        yield Table("", columns, [[record[key] for key in columns] for record in self])
         yield from self.notes
 
 
