@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import jax
 from jax import Array, lax
 
 import npu_emu as npu
-from benchmarks.models import light, networks, slopes_of
+from benchmarks.models import further_networks, light, networks, slopes_of
 from benchmarks.peer import with_roundings
 from benchmarks.timing import Row, duration, medians, row, session
 from npu_emu._base.jax_internals import CPU_OPTIONS, Options, apply_equation, equations
 from tests.support.oracle import normal
 
 # A user's jit has XLA's own choice of library. Only the barriers below need an option.
-_DEFAULT_LIBRARY = {"xla_disable_hlo_passes": CPU_OPTIONS["xla_disable_hlo_passes"]}
+_DEFAULT_LIBRARY = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def bare_products(function: Callable[..., Any], options: Options, *arguments: Any) -> Any:
@@ -38,12 +39,12 @@ def bare_products(function: Callable[..., Any], options: Options, *arguments: An
 
 
 def of_models() -> Iterator[Row]:
-    for title, (network, inputs) in networks():
+    for title, (network, inputs) in chain(networks(), further_networks()):
         model = npu.load(network)
         tuned, default, theirs = medians(
             *(
                 bare_products(model.apply, options, model.params, inputs)
-                for options in (CPU_OPTIONS, _DEFAULT_LIBRARY)
+                for options in ({**CPU_OPTIONS, **_DEFAULT_LIBRARY}, _DEFAULT_LIBRARY)
             ),
             partial(session(with_roundings(network)).run, None, inputs),
         )

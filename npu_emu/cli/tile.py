@@ -90,7 +90,8 @@ def tile(
         )
         records: Any = tiling.sweep(target, inputs, **cut.sweep_arguments(sweep), **options)
         facts = {"budget": str(budget or tiling.Budget(numerics.chip))}
-        return common.finish(Listing("sweep", facts, "tilings", list(records), records.notes))
+        listing = Listing("sweep", facts, "tilings", list(records), records.notes, records.printed)
+        return common.finish(listing)
     if plan:
         made = tiling.load_plan(plan, target, inputs, numerics=numerics)
     else:

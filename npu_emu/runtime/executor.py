@@ -21,7 +21,7 @@ from npu_emu.layout import Tensor
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors, convert_dtype, zeros
 from npu_emu.ops.nn.batch_norm import BNInference
-from npu_emu.runtime.barriers import barrier_nodes
+from npu_emu.runtime.storing import stored_nodes
 from npu_emu.target.numerics import REFERENCE, Numerics
 from npu_emu.target.numerics.dtypes import is_float, widened_dtype
 
@@ -139,11 +139,11 @@ class TracingExecutor(Executor):
     def __init__(self, graph: Graph, numerics: Numerics) -> None:
         super().__init__(numerics)
         self.index_checks: list[IndexCheck] = []
-        self._behind_barrier = barrier_nodes(graph)
+        self._stored = stored_nodes(graph)
 
     def apply(self, op: Op, node: Node, inputs: Tensors) -> Sequence[Tensor]:
         outputs = super().apply(op, node, inputs)
-        return lax.optimization_barrier(outputs) if node.name in self._behind_barrier else outputs
+        return jax.tree.map(materialised, outputs) if node.name in self._stored else outputs
 
     def report(self, check: IndexCheck) -> None:
         self.index_checks.append(check)

@@ -20,7 +20,7 @@ from npu_emu._base.host import FlatProgram, flatten
 from npu_emu._base.jax_internals import eval_context, is_broadcast
 
 _RECIPES_KEPT = 1 << 17
-_LARGE, _HUGE = 1 << 18, 1 << 22
+_SMALL, _LARGE, _HUGE = 1 << 16, 1 << 18, 1 << 22
 
 
 class WeightStore:
@@ -95,7 +95,10 @@ class Hoisted:
 
 
 def _storable(program: FlatProgram, weights: Sequence[int]) -> set[int]:
-    """The slots that weights alone decide, less broadcasts: those fuse for free in a call."""
+    """The slots that weights alone decide, less those that fuse for free in a call.
+
+    Such are broadcasts, and the parts of a small array, each of which would be one more argument.
+    """
     storable, from_weights = set(weights), set(weights)
     fixed = from_weights | program.constants.keys()
     for step in program.steps:
@@ -107,7 +110,9 @@ def _storable(program: FlatProgram, weights: Sequence[int]) -> set[int]:
             continue
         from_weights.update(step.writes)
         result, operands = source.outvars[0].aval, [atom.aval for atom in source.invars]
-        if is_broadcast(source) and result.size > operands[0].size:
+        grows = is_broadcast(source) and result.size > operands[0].size
+        splinters = len(step.writes) > 1 and operands[0].size < _SMALL
+        if grows or splinters:
             continue
         same_size = [s for s, x in zip(step.reads, operands) if x.shape == result.shape]
         if not same_size or not storable.isdisjoint(same_size):

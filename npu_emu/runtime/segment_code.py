@@ -10,7 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from npu_emu._base.jax_internals import eval_context, is_traced, outermost_jit, tuned_jit
+from npu_emu._base.jax_internals import (
+    eval_context,
+    is_traced,
+    never_inlined,
+    outermost_jit,
+    tuned_jit,
+)
 from npu_emu.compiler.graph import Graph, Value
 from npu_emu.compiler.graph.walk import bind_arrays
 from npu_emu.runtime.executor import (
@@ -54,7 +60,7 @@ class SegmentCode:
 
     @cached_property
     def _nested(self) -> Any:
-        return jax.jit(self.hoisted.run)
+        return never_inlined(self.hoisted.run)  # It then compiles and fuses as it does alone.
 
     def __call__(self, prepared: list[Array], inputs: list[Any]) -> list[Array]:
         """The outputs, a flag for each of `checked_steps`, and one array for `watched_steps`.

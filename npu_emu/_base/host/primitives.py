@@ -215,7 +215,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "dynamic_slice": _dynamic_slice,
     "pad": _pad,
     "gather": _gather,
-    "optimization_barrier": lambda *operands, **_: operands,
+    "materialised": np.asarray,
     "reshape": lambda x, *, dimensions, **_: x if dimensions is None else x.transpose(dimensions),
     "transpose": lambda x, *, permutation, **_: x.transpose(permutation),
     "rev": lambda x, *, dimensions, **_: np.flip(x, tuple(dimensions)),

@@ -35,6 +35,7 @@ from npu_emu._base.jax_internals.primitives import (
     linear_cast,
     linear_map,
     materialised,
+    never_inlined,
 )
 
 __all__ = [
@@ -61,6 +62,7 @@ __all__ = [
     "linear_cast",
     "linear_map",
     "materialised",
+    "never_inlined",
     "outermost_jit",
     "scope_of",
     "shard_map",

@@ -17,8 +17,6 @@ CPU_OPTIONS: Options = {
     # Eigen's convolutions take half the time of those in XLA's default library.
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
-    # jax 0.10 would remove optimization barriers before it fuses.
-    "xla_disable_hlo_passes": "cse_barrier_expander",
 }
 TRACES_KEPT = 2048
 

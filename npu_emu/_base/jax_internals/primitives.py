@@ -1,14 +1,17 @@
 """Primitives with derivatives of their own, or that steer XLA's fusion and schedule."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+T = TypeVar("T")
 
 
 def linear_cast(
@@ -31,7 +34,7 @@ def linear_cast(
 def after(x: Array, anchor: Array) -> Array:
     """`x`, but what is computed from it is scheduled only once the float array `anchor` exists.
 
-    An optimization barrier would do, but jax 0.10 drops those unless it is given `CPU_OPTIONS`.
+    An optimization barrier would do, but jax 0.10 drops those on a CPU.
     """
     return _AFTER.bind(x, anchor[(0,) * anchor.ndim])
 
@@ -58,26 +61,29 @@ ad.primitive_jvps[_AFTER] = _after_jvp
 batching.primitive_batchers[_AFTER] = _after_batch
 
 
+def never_inlined(function: Callable[..., T]) -> Callable[..., T]:
+    """`jax.jit(function)`, as a call that XLA keeps. Nothing fuses across it."""
+    jitted = jax.jit(function)
+
+    def call(*arguments: Any) -> T:
+        with set_xla_metadata(inlineable="false"):
+            return jitted(*arguments)
+
+    return call
+
+
 def materialised(x: Array) -> Array:
-    """`x`, written to memory. XLA would compute a small array again for each element that reads it.
-
-    Its tangent is not held back.
-    """
+    """`x`, written to memory, as is its cotangent. XLA would compute it again for each reader."""
     return _MATERIALISED.bind(x)
-
-
-def _by_gather(x: Array) -> Array:
-    """XLA holds a gather to be costly, and so never repeats one."""
-    places = jnp.arange(x.size, dtype=jnp.int32)
-    found = x.reshape(-1).at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    return found.reshape(x.shape)
 
 
 _MATERIALISED = Primitive("materialised")
 _MATERIALISED.def_impl(lambda x: x)
 _MATERIALISED.def_abstract_eval(lambda x: x)
-mlir.register_lowering(_MATERIALISED, mlir.lower_fun(_by_gather, multiple_results=False))
-ad.defjvp(_MATERIALISED, lambda tangent, x: tangent)
+mlir.register_lowering(_MATERIALISED, mlir.lower_fun(lax.optimization_barrier, False))
+# On a CPU, jax 0.10 drops barriers before it fuses.
+mlir.register_lowering(_MATERIALISED, mlir.lower_fun(never_inlined(jnp.copy), False), "cpu")
+ad.deflinear(_MATERIALISED, lambda cotangent: [materialised(cotangent)])
 batching.defvectorized(_MATERIALISED)
 
 

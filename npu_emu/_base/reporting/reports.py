@@ -128,12 +128,14 @@ class Listing(Report):
     key: str
     rows: Sequence[Mapping[str, Any]]
     notes: Sequence[str] = ()
+    printed: Sequence[str] = ()  # All keys, if it is empty.
 
     def to_dict(self) -> dict[str, Any]:
         return document(self.kind, self._version, {**self.facts, self.key: self.rows})
 
     def _blocks(self) -> Iterable[Block]:
-        table = Table("", list(self.rows[0]), [list(row.values()) for row in self.rows])
+        columns = list(self.printed or self.rows[0])
+        table = Table("", columns, [[row[key] for key in columns] for row in self.rows])
         return [*(f"{name}: {fact}" for name, fact in self.facts.items()), table, *self.notes]
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from npu_emu._base.frozen import set_fields
+from npu_emu._base.jax_internals import materialised
 from npu_emu.errors import require, require_known
 from npu_emu.layout import Format, Tensor, TensorDesc
 from npu_emu.layout.tensor import relayout
@@ -88,7 +89,7 @@ class _Converting(Elementwise):
         )
         y = self.convert(channels_last(pixels, image), *factors, numerics=numerics)
         if y.dtype.itemsize == 1:  # XLA would not vectorise it together with the pads that follow.
-            y = lax.optimization_barrier(y)
+            y = materialised(y)
         return from_channels_last(y, image.replace(dtype=y.dtype, c0=None))
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from npu_emu._base.jax_internals import materialised
 from npu_emu.layout import TensorDesc
 from npu_emu.ops.core.images import Window, extent, spatial_letters, spatial_shape
 from npu_emu.ops.cube.operands import host_matmul
@@ -53,15 +54,11 @@ def convolve(
     if positions == 1:
         [(_, pixels)] = window.taps(window.pad(x, axes), axes)
         return _pointwise(pixels, taps, groups, precision).reshape(shape)
+    if groups == 1 and window.kernel == window.strides == window.reach:
+        patches = _side_by_side(window.fitted(x.shape[1:-1], outputs).pad(x, axes), window.kernel)
+        return _pointwise(patches, taps.reshape(-1, shape[-1]), 1, precision).reshape(shape)
     if groups == 1 and positions * x.shape[-1] <= _MOST_UNROLLED_PRODUCTS:
-        # The host's convolution gathers the few channels of an image one value at a time.
-        padded = lax.optimization_barrier(window.pad(x, axes))
-        planes = [
-            lax.slice_in_dim(seen, channel, channel + 1, axis=-1)
-            for _, seen in window.taps(padded, axes)
-            for channel in range(x.shape[-1])
-        ]
-        return lax.optimization_barrier(_weighted_sum(planes, taps))
+        return _by_planes(x, taps, window)
     has_few_pixels = 2 * math.prod(shape[:-1]) <= shape[-1]
     has_large_filter = taps.size >= _LARGE_FILTER
     if groups == 1 and positions <= _MOST_UNROLLED_TAPS and has_few_pixels and has_large_filter:
@@ -81,6 +78,13 @@ def convolve(
     )
 
 
+def _side_by_side(x: Array, kernel: Sequence[int]) -> Array:
+    """(N, *outputs, *kernel, C) for windows that tile `x`, each pixel in one of them."""
+    split = [part for size, k in zip(x.shape[1:-1], kernel) for part in (size // k, k)]
+    blocks, last = x.reshape(x.shape[0], *split, x.shape[-1]), len(split) + 1
+    return blocks.transpose(0, *range(1, last, 2), *range(2, last, 2), last)
+
+
 def _pointwise(pixels: Array, taps: Array, groups: int, precision: lax.PrecisionLike) -> Array:
     inputs, outputs = taps.shape[-2:]
     if groups == 1:
@@ -96,9 +100,21 @@ def _depthwise(x: Array, taps: Array, window: Window) -> Array:
     axes = range(1, x.ndim - 1)
     multiplier = taps.shape[-1] // x.shape[-1]
     repeated = jnp.repeat(x, multiplier, axis=-1) if multiplier > 1 else x
-    # Without the barrier, XLA recomputes the producer once for each tap.
-    padded = lax.optimization_barrier(window.pad(repeated, axes))
+    # Otherwise XLA recomputes the producer once for each tap.
+    padded = materialised(window.pad(repeated, axes))
     return _weighted_sum([seen for _, seen in window.taps(padded, axes)], taps)
+
+
+def _by_planes(x: Array, taps: Array, window: Window) -> Array:
+    """For an image's few channels, which the host's convolution gathers one value at a time."""
+    axes = range(2, x.ndim)
+    padded = materialised(window.pad(jnp.moveaxis(x, -1, 1), axes))
+    planes = [
+        lax.index_in_dim(seen, channel, axis=1, keepdims=False)[..., None]
+        for _, seen in window.taps(padded, axes)
+        for channel in range(x.shape[-1])
+    ]
+    return materialised(_weighted_sum(planes, taps))
 
 
 def _weighted_sum(terms: Sequence[Array], taps: Array) -> Array:

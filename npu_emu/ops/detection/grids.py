@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from npu_emu._base.jax_internals import materialised
 from npu_emu.errors import require
 from npu_emu.layout.blocking import ceil_div
 from npu_emu.ops.detection.bilinear import Plane, corners
@@ -153,8 +154,8 @@ class SampleGrid:
 
     def at(self, step: Array) -> tuple[Array, Array]:
         visits = step * self.per_step + jnp.arange(self.per_step, dtype=jnp.int32)
-        # Without the barrier, XLA works out each point again for every row and every weight.
-        y, x = jax.lax.optimization_barrier(self.points(visits))
+        # Otherwise XLA works out each point again for every row and every weight.
+        y, x = map(materialised, self.points(visits))
         rows, weights = corners(self.plane, y, x, "clamp")
         rows = jnp.where((visits < self.total)[None, :, None], rows, NOTHING)
         return rows.reshape(-1, self.bins), weights.reshape(-1, self.bins)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from npu_emu._base.jax_internals import materialised
 from npu_emu.errors import require
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.ops.core.cuts import free_cuts
@@ -142,8 +143,8 @@ class Pooling(Op):
         if 0 in shape:
             return jnp.zeros(shape, data.dtype)
         window = self.window().fitted(sizes, outputs)
-        # Without the barrier, XLA recomputes the producer once for each tap.
-        padded = lax.optimization_barrier(window.pad(data, axes, neutral))
+        # Otherwise XLA recomputes the producer once for each tap.
+        padded = materialised(window.pad(data, axes, neutral))
         if primitive is lax.add and padded.shape == on_axes(window.kernel, data.shape):
             # One window. Its backward is a broadcast, where taps would give a padded copy each.
             pooled = padded.sum(axes, keepdims=True)

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple, get_args
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from npu_emu._base.jax_internals import materialised
 from npu_emu.errors import require, unknown
 from npu_emu.layout import Tensor, TensorDesc
 from npu_emu.ops.core.cuts import free_cuts
@@ -234,8 +235,8 @@ class ResizeD(WithForms):
 def _resample(taps: _Taps, x: Array, axis: int) -> Array:
     if taps.indices.shape[1] == 1:
         return _read(x, taps.indices[:, 0], axis)
-    # Without the barrier, XLA recomputes the producer once for each tap.
-    x = lax.optimization_barrier(x)
+    # Otherwise XLA recomputes the producer once for each tap.
+    x = materialised(x)
 
     def weighted(seen: Array, weights: np.ndarray) -> Array:
         weights = _on_axis(weights, axis, seen.ndim).astype(x.dtype)

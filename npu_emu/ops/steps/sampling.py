@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from npu_emu._base.jax_internals import materialised
 from npu_emu.ops.core.forms import Forms
 from npu_emu.ops.core.vector_unit import VectorUnit
 
@@ -17,7 +18,7 @@ AxisTaps = tuple[int, np.ndarray, np.ndarray]
 
 def blend_by_fp16_weights(unit: VectorUnit, taps: Sequence[AxisTaps], x: Array) -> Array:
     """Each of the four pixels has one rounded weight, so the two axes do not separate."""
-    x = lax.optimization_barrier(x)  # Or XLA recomputes the producer once for each pixel.
+    x = materialised(x)  # Or XLA recomputes the producer once for each pixel.
 
     def term(*sides: int) -> Array:
         seen, weight = x, np.ones([1] * x.ndim)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
+from npu_emu._base.jax_internals import materialised
 from npu_emu.ops.core.forms import Forms
 from npu_emu.ops.core.vector_unit import VectorUnit
 from npu_emu.ops.steps.sums import Rows
@@ -25,12 +26,12 @@ def softmax_by_fp16_exp(unit: VectorUnit, total: Total, shifted: Array) -> Array
 
 def softmax_by_estimate(unit: VectorUnit, total: Total, shifted: Array) -> Array:
     weights = jnp.exp(unit.round(shifted))
-    return weights * unit.wide.estimate(total(weights))
+    return weights * materialised(unit.wide.estimate(total(weights)))
 
 
 def softmax_refined(unit: VectorUnit, total: Total, shifted: Array) -> Array:
     weights = jnp.exp(unit.round(shifted))
-    return weights * unit.wide.refined(total(weights))
+    return weights * materialised(unit.wide.refined(total(weights)))
 
 
 def log_of_sum(unit: VectorUnit, rows: Rows, shifted: Array) -> Array:

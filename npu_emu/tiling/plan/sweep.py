@@ -36,9 +36,12 @@ class Sweep(Shown, list[dict[str, Any]]):
     swept: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @property
+    def printed(self) -> list[str]:
+        return [*self.swept, *_PRINTED]
+
     def _blocks(self) -> Iterator[Block]:
-        columns = [*self.swept, *_PRINTED]
-        yield Table("", columns, [[record[key] for key in columns] for record in self])
+        yield Table("", self.printed, [[record[key] for key in self.printed] for record in self])
         yield from self.notes
 
 

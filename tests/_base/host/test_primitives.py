@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from npu_emu._base.host import flatten, on_host, primitives
+from npu_emu._base.jax_internals import materialised
 from tests.support.compilations import count_compilations
 
 RNG = np.random.default_rng(0)
@@ -49,7 +50,7 @@ EXACT = {
     "take": (lambda x, at: [jnp.take(x, at, 1, mode=mode) for mode in ("clip", "fill")], X, ROWS),
     "take along": (lambda x, at: jnp.take_along_axis(x, at[..., None], 1, mode="clip"), X, ROWS),
     "points": (lambda x, at: [x[at[0], :, at[1]], jax.vmap(lambda x, at: x[at])(x, at)], X, ROWS),
-    "no-ops": (lambda x: [lax.stop_gradient(x), jnp.copy(x), lax.optimization_barrier(x)], X),
+    "no-ops": (lambda x: [lax.stop_gradient(x), jnp.copy(x), materialised(x)], X),
 }
 CLOSE = [jnp.exp, jnp.expm1, jnp.log, jnp.log1p, jnp.sin, jnp.cos, jnp.tanh, lax.rsqrt]
 

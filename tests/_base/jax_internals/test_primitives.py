@@ -24,3 +24,16 @@ def test_xla_does_not_fuse_a_materialised_array_into_its_broadcast():
 
     assert temporary_bytes(lambda scale: scale) == 0
     assert temporary_bytes(jax_internals.materialised) >= 4 * 32
+
+
+def test_a_materialised_array_is_stored_once_under_a_jit_with_no_options():
+    def temporary_bytes(keep):
+        def neighbours(x):
+            y = keep(x * x + 1)
+            return y[1:] + y[:-1]
+
+        compiled = jax.jit(neighbours).lower(np.ones(4096, "f4")).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    assert temporary_bytes(lambda y: y) == 0
+    assert 4 * 4096 <= temporary_bytes(jax_internals.materialised) < 2 * 4 * 4096

@@ -140,3 +140,23 @@ def test_onnx_convolutions(data, rank, transposed):
 def test_refusals(call, message):
     with pytest.raises(npu.NpuEmuError, match=message):
         call()
+
+
+@pytest.mark.parametrize("op_type", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "pads"),
+    [
+        ((8, 9), (2, 3), (0, 0, 0, 0)),
+        ((7, 11), (2, 3), (1, 0, 1, 2)),
+        ((9,), (4,), (1, 0)),
+        ((4, 5, 6), (2, 2, 3), (0, 1, 0, 0, 0, 1)),
+    ],
+)
+def test_windows_that_lie_side_by_side_make_one_product(op_type, sizes, kernel, pads):
+    inputs = {"x": normal(2, 5, *sizes)}
+    layer = node(op_type, ["x", "w"], ["y"], strides=kernel, pads=pads)
+    model = assert_matches_onnxruntime(
+        make_model([layer], inputs, weights={"w": normal(5, 5, *kernel)}), inputs
+    )
+    program = str(jax.make_jaxpr(model.apply)(model.params, inputs))
+    assert (program.count("dot_general"), program.count("conv_general")) == (1, 0)
