@@ -55,6 +55,18 @@ def test_each_docstring_opens_with_a_line_of_sentences():
     assert [name for name, text in summaries.items() if not re.fullmatch(r"[A-Z`].*\.", text)] == []
 
 
+def test_each_method_and_property_of_a_class_that_is_no_operator_has_a_docstring():
+    members = [
+        (f"{name}.{key}", getattr(export, key))
+        for export, name in EXPORTS.items()
+        if inspect.isclass(export) and ".ops." not in name
+        for key, member in vars(export).items()
+        if key[0] != "_" and (inspect.isroutine(member) or isinstance(member, property))
+    ]
+    assert members
+    assert [name for name, member in members if not inspect.getdoc(member)] == []
+
+
 def test_each_entry_of_args_is_one_parameter():
     strays = [
         (name, entry)

@@ -33,6 +33,7 @@ class TBuf:
         self._allocation = allocation
 
     def get(self, dtype: DTypeLike) -> KernelTensor:
+        """View the whole buffer as a tensor of `dtype`."""
         return KernelTensor(self._allocation, self._allocation.low, as_dtype(dtype))
 
 
@@ -166,6 +167,7 @@ class TPipe:
         return found
 
     def release_event_id(self, event: str, event_id: int) -> None:
+        """Give back an id, so that it can be allocated again."""
         self._held_ids.discard((event, event_id))
 
     def reset(self) -> None:

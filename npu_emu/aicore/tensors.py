@@ -50,10 +50,12 @@ class KernelTensor:
 
     @property
     def size(self) -> int:
+        """The number of elements from its start to the end of its buffer."""
         return (self.allocation.high - self.address) // self.dtype.itemsize
 
     @property
     def memory_kind(self) -> str:
+        """The name of the memory that holds it."""
         return self.allocation.memory.kind
 
     def reinterpret_cast(self, dtype: DTypeLike) -> Self:
@@ -122,6 +124,7 @@ class LocalMemAllocator:
         self._position, self._next = position, 0
 
     def alloc(self, count: int, dtype: DTypeLike) -> KernelTensor:
+        """Take the next `count` elements of the memory, from an aligned address."""
         tensor = local_tensor(self._position, self._next, count, dtype)
         self._next = aligned(tensor.allocation.high, tensor.memory_kind)
         return tensor

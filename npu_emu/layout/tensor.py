@@ -59,10 +59,12 @@ class Tensor:
         return cls(data, desc if data.dtype == desc.dtype else desc.replace(dtype=data.dtype))
 
     def tree_flatten(self) -> tuple[tuple[Array], TensorDesc]:
+        """Split it for JAX into its one leaf and its static description."""
         return (self.data,), self.desc
 
     @classmethod
     def tree_unflatten(cls, desc: TensorDesc, leaves: tuple[Array]) -> Self:
+        """Join a description and a leaf again."""
         # Transformations put batched arrays and placeholders here, so nothing is validated.
         tensor = object.__new__(cls)
         set_fields(tensor, data=leaves[0], desc=desc)

@@ -46,14 +46,17 @@ class Model:
 
     @property
     def input_names(self) -> list[str]:
+        """The inputs that a call needs, in the file's order."""
         return [declared.name for declared in self.compiler.inputs]
 
     @property
     def output_names(self) -> list[str]:
+        """The keys of a call's result, in the file's order."""
         return self.compiler.output_names
 
     @property
     def numerics(self) -> Numerics:
+        """The chip and the precision mode that it was loaded for."""
         return self.compiler.numerics
 
     @property

@@ -32,13 +32,16 @@ class Value:
 
     @property
     def rank(self) -> int:
+        """The number of its origin axes."""
         return self.desc.rank
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype of its elements."""
         return self.desc.dtype
 
     def with_desc(self, desc: TensorDesc) -> "Value":
+        """Give the value of this name with another shape, dtype or layout."""
         return self if desc == self.desc else Value(self.name, desc, self.is_weight)
 
 

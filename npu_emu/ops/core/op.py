@@ -130,6 +130,7 @@ class Op(Cuttable):
 
     @property
     def op_type(self) -> str:
+        """The device's name for the operator, which is that of its class."""
         return type(self).__name__
 
     # What an operator states. Each names its own inputs in place of `*inputs`.

@@ -151,7 +151,7 @@ def _breaches(flag: str, sizes: list[tuple[int, ...]], input_format: str | None)
     if flag == "dynamic_dims" and input_format != "ND":
         yield f"--{flag} needs --input_format=ND"
     if flag == "dynamic_image_size" and input_format not in (None, *_IMAGE_AXES):
-        yield f"--{flag} needs --input_format=NCHW or NHWC"
+        yield f"--{flag} needs --input_format=NCHW"
 
 
 def _example(shape: Shape, own: FileShape) -> tuple[int, ...]:

@@ -100,6 +100,7 @@ class Numerics:
 
     @property
     def is_reference(self) -> bool:
+        """Whether it keeps the model's own dtypes, and ignores the chip."""
         return self.precision is Precision.REFERENCE
 
     @property

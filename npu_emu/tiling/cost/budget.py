@@ -55,6 +55,7 @@ class Budget:
 
     @property
     def slots(self) -> int:
+        """How many tiles of each tensor a buffer holds at a time."""
         return 2 if self.double_buffer else 1
 
     @property

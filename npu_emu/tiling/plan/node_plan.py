@@ -99,6 +99,7 @@ class Figures:
 
     @property
     def fits(self) -> bool:
+        """Whether every buffer holds its tiles."""
         return self.fullest <= 1
 
 
@@ -128,10 +129,12 @@ class NodePlan:
 
     @property
     def name(self) -> str:
+        """The node's name in the lowered graph."""
         return self.node.name
 
     @property
     def sharded(self) -> bool:
+        """Whether its tiles go to devices, and not to cores."""
         return bool(self.mesh)
 
     @property
@@ -151,6 +154,7 @@ class NodePlan:
 
     @property
     def ranges(self) -> dict[str, tuple[Range, ...]]:
+        """Each tile's (first, last), by the name of the axis."""
         return {loop.axis.name: loop.spans for loop in self.splits}
 
     def describe(self) -> str:

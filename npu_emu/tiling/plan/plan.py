@@ -151,6 +151,7 @@ class Plan(Report):
         )
 
     def describe_fit(self) -> str:
+        """Say in a sentence whether the tiles fit the buffers."""
         chip = self.budget.chip.name
         if not self.must_fit:
             return "Only the arithmetic is judged, and not whether a core could hold it."
