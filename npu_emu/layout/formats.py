@@ -38,6 +38,7 @@ class Format(Enum):
 
     @cached_property
     def is_blocked(self) -> bool:
+        """Whether it splits an axis into blocks."""
         return not self.name.isalpha() or self.name.startswith("FRACTAL")
 
     @property

@@ -85,3 +85,13 @@ def test_without_a_compiler_it_says_what_to_install(kernel, monkeypatch):
     monkeypatch.delenv("CXX", raising=False)
     with pytest.raises(NpuEmuError, match="apt install g"):
         aicore.load(kernel.path)
+
+
+def test_an_assert_takes_a_message_and_stops_the_kernel_only_if_it_fails(tmp_path):
+    (path := tmp_path / "asserts.cpp").write_text("""#include "kernel_operator.h"
+        extern "C" __global__ __aicore__ void kernel(GM_ADDR y, int count) {
+            assert(count >= 0);
+            assert(count != 0, "count is %d", count);
+        }""")
+    kernel = aicore.load(path)
+    assert [aicore.run(kernel, Y, count).ok for count in (1, 0)] == [True, False]

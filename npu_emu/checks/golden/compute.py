@@ -80,7 +80,9 @@ def of_model(model: Model, inputs: Any, rng: Generator | None) -> ByRole:
     model = Model(model.compiler.retarget(by_formula))
     feeds, graph = model.compiler.feeds(inputs), model.compiler.lower(inputs)
 
-    weights = {name: model.compiler.weights.stored[name] for name in model.params if name not in feeds}
+    weights = {
+        name: model.compiler.weights.stored[name] for name in model.params if name not in feeds
+    }
     stored = {name: x for name, x in weights.items() if is_float(x.dtype)}
 
     def outputs(changed: Mapping[str, Tensor]) -> Named:

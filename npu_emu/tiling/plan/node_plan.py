@@ -194,6 +194,7 @@ class NodePlan:
 
     @cached_property
     def whole(self) -> BoundOp:
+        """The operator with the layouts of its whole tensors."""
         return bind_node(self.node)
 
     @cached_property
@@ -203,6 +204,7 @@ class NodePlan:
 
     @cached_property
     def schedule(self) -> Schedule:
+        """The nest of loops that gives its tiles."""
         return Schedule(self.bound, self.loops, self.staging)
 
     @property
@@ -276,6 +278,7 @@ class NodePlan:
 
     @cached_property
     def buffers(self) -> Buffers:
+        """What its largest tile takes of each buffer."""
         return buffers_of(self.schedule, self.budget)
 
     def why_no_fit(self) -> str | None:
@@ -294,6 +297,7 @@ class NodePlan:
 
     @cached_property
     def time(self) -> Time:
+        """The estimated time, collectives included."""
         stored = self.stored or self.bound.inputs
         time = time_of(self.schedule, self.budget, self.cores, stored)
         for collective in self.collectives:
@@ -302,6 +306,7 @@ class NodePlan:
 
     @cached_property
     def figures(self) -> Figures:
+        """Its bytes, balance and estimated time."""
         loaded = self.schedule.down_to(buffer_level(self.bound))
         costs = costs_of(self.schedule, loaded)
         parts, cores, _ = (loaded, self.core_numbers, None) if self.sharded else self._launch

@@ -132,6 +132,7 @@ class Plan(Report):
 
     @cached_property
     def runner(self) -> TiledRunner | ShardedRunner:
+        """What runs its tiles or shards."""
         schedules = {plan.name: plan.runnable for plan in self.nodes if plan.splits}
         if self.mesh is None:
             return TiledRunner(self.graph, schedules, self.subject.numerics)

@@ -18,6 +18,7 @@ from npu_emu.checks.accuracy.nodes.ranges import ValueRange
 from npu_emu.checks.accuracy.nodes.survivors import Survivors
 from npu_emu.checks.accuracy.readings import OpenReading
 from npu_emu.checks.accuracy.reporting.charts import error_chart, range_chart
+from npu_emu.checks.accuracy.tally import distance_of
 from npu_emu.checks.accuracy.task import Score
 from npu_emu.checks.data.datasets import Unusable
 from npu_emu.checks.metrics import COLUMNS, Metrics
@@ -391,4 +392,5 @@ def _judgements(title: str, rows: Sequence[OutputVerdict], most: int) -> Table:
         keys.insert(0, "sample_name")
     if any(row.remark for row in rows):
         keys.append("remark")
-    return _table(title, sorted(rows, key=lambda row: (row.ok, -row.severity)), most, keys)
+    worst_first = sorted(rows, key=lambda row: (row.ok, -row.severity, -distance_of([row])))
+    return _table(title, worst_first, most, keys)

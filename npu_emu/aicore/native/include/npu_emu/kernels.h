@@ -33,6 +33,7 @@
 #define ASSERT(...)
 #define PRINTF printf
 #define ascendc_assert(condition, ...) ((condition) ? void() : abort())
+#define assert ascendc_assert
 
 #define TILING_KEY_IS(key) (TILING_KEY_VAR == (key))
 #define REGISTER_TILING_DEFAULT(Type) npu_emu_mark(tiling, Type)
