@@ -7,6 +7,8 @@ theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from the network
 
+extra_css: [site.css]
+
 validation:
   omitted_files: warn
   absolute_links: warn
