@@ -21,7 +21,7 @@ from npu_emu.layout import Tensor
 from npu_emu.ops import Op
 from npu_emu.ops.core.operands import Tensors, convert_dtype, zeros
 from npu_emu.ops.nn.batch_norm import BNInference
-from npu_emu.runtime.storing import stored_nodes
+from npu_emu.runtime.storing import in_memory, stored_nodes
 from npu_emu.target.numerics import REFERENCE, Numerics
 from npu_emu.target.numerics.dtypes import is_float, widened_dtype
 
@@ -143,7 +143,7 @@ class TracingExecutor(Executor):
 
     def apply(self, op: Op, node: Node, inputs: Tensors) -> Sequence[Tensor]:
         outputs = super().apply(op, node, inputs)
-        return jax.tree.map(materialised, outputs) if node.name in self._stored else outputs
+        return tuple(map(in_memory, outputs)) if node.name in self._stored else outputs
 
     def report(self, check: IndexCheck) -> None:
         self.index_checks.append(check)

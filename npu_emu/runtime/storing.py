@@ -6,8 +6,13 @@ repeat the additions of all the blocks before it.
 
 from collections import Counter
 
+import jax.numpy as jnp
+from jax import lax
+
+from npu_emu._base.jax_internals import materialised
 from npu_emu.compiler.graph import Graph
 from npu_emu.compiler.graph.analysis import UseIndex
+from npu_emu.layout import Format, Tensor
 from npu_emu.ops import Op
 
 _MOST_REPEATED = 8
@@ -30,3 +35,15 @@ def stored_nodes(graph: Graph) -> set[str]:
         else:
             fused.update({value.name: work for value in node.results})
     return stored
+
+
+def in_memory(x: Tensor) -> Tensor:
+    """`x`, stored. An image is stored with each pixel's channels in one row, as its readers want.
+
+    LLVM unrolls a loop over the 16 lanes of a block, and with AVX2 then leaves a sigmoid scalar.
+    """
+    if x.desc.format not in (Format.NC1HWC0, Format.NDC1HWC0):
+        return Tensor(materialised(x.data), x.desc)
+    pixels = jnp.moveaxis(x.data, -4, -2)
+    rows = materialised(lax.collapse(pixels, -2))
+    return Tensor(jnp.moveaxis(rows.reshape(pixels.shape), -2, -4), x.desc)

@@ -1,8 +1,11 @@
+import jax
 import numpy as np
+import pytest
 from onnx import helper
 
 import npu_emu as npu
-from npu_emu.runtime.storing import stored_nodes
+from npu_emu.layout import Tensor, pack
+from npu_emu.runtime.storing import in_memory, stored_nodes
 from tests.support.oracle import assert_matches_onnxruntime, make_model, normal
 
 INPUTS = {"x0": normal(4, 8)}
@@ -39,3 +42,19 @@ def test_a_depthwise_sum_is_stored_for_two_readers_and_a_plain_product_is_not():
 
 def test_a_plain_chain_is_left_to_fuse():
     assert not stored_nodes(npu.load(stream(16, residual=False)).lower(INPUTS))
+
+
+@pytest.mark.parametrize(
+    ("shape", "origin", "format", "in_store"),
+    [
+        ((2, 20, 3, 5), "NCHW", "NC1HWC0", (2, 3, 5, 32)),
+        ((2, 20, 4, 3, 5), "NCDHW", "NDC1HWC0", (2, 4, 3, 5, 32)),
+        ((20, 3), "ND", "FRACTAL_NZ", (1, 2, 16, 16)),
+    ],
+)
+def test_an_image_is_stored_by_pixels_and_comes_back_as_it_was(shape, origin, format, in_store):
+    desc = pack(normal(*shape).astype(np.float16), format, origin).desc
+    x = Tensor(normal(*desc.shape).astype(np.float16), desc)  # Its padding is not zero.
+    [stored] = (e for e in jax.make_jaxpr(in_memory)(x).eqns if e.primitive.name == "materialised")
+    assert stored.outvars[0].aval.shape == in_store
+    np.testing.assert_array_equal(jax.jit(in_memory)(x).data, x.data)
