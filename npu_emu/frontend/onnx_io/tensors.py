@@ -11,6 +11,7 @@ from npu_emu._base import limits
 from npu_emu.errors import NpuEmuError, require
 from npu_emu.target.numerics.dtypes import as_dtype
 
+_XLA_ALIGNMENT = 64
 _FEWEST_WEIGHTS = 256  # A shorter tensor may be a shape, or axes.
 
 Dims = tuple[int | str | None, ...]
@@ -77,12 +78,21 @@ def contents(tensor: ir.TensorProtocol, file: Path | None, shapes_only: bool = F
         array = np.asarray(tensor.numpy())
         if isinstance(tensor, ir.ExternalTensor) and tensor.dtype.bitwidth >= 8:
             # onnx-ir has checked the path and mapped it, but even a private map follows its file.
-            array = np.fromfile(tensor.path, np.uint8, tensor.nbytes, offset=tensor.offset or 0)
+            array = _read_aligned(tensor)
         return array.view(dtype).reshape(shape)
     except OSError as error:
         raise NpuEmuError(f"cannot read {place} beside the model: {error.strerror}") from None
     except (ValueError, TypeError, OverflowError) as error:
         raise NpuEmuError(f"{place} does not give {dtype}{list(shape)}: {error}") from None
+
+
+def _read_aligned(tensor: ir.ExternalTensor) -> np.ndarray:
+    """The tensor's bytes, at an address that XLA takes without a copy."""
+    room = np.empty(tensor.nbytes + _XLA_ALIGNMENT, np.uint8)
+    data = room[-room.ctypes.data % _XLA_ALIGNMENT :][: tensor.nbytes]
+    with open(tensor.path, "rb") as side_file:
+        side_file.seek(tensor.offset or 0)
+        return data[: side_file.readinto(data)]
 
 
 def _located(tensor: ir.ExternalTensor, file: Path) -> ir.ExternalTensor:

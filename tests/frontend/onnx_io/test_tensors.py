@@ -68,3 +68,13 @@ def test_a_loaded_model_does_not_follow_its_side_file(tmp_path, change):
     nodes = model.compiler.source.graph.nodes
     npu.save_nodes(model, x, tmp_path / "excerpt", nodes[0].name, nodes[-1].name)
     assert np.load(tmp_path / "excerpt/expected.npz")["y1"].tolist() == untouched
+
+
+def test_weights_from_a_side_file_are_aligned_for_xla(tmp_path):
+    stored = np.arange(8 * 15, dtype=np.float32).reshape(8, 3, 5)
+    stored.tofile(tmp_path / "m.data")
+    (tmp_path / "m.onnx").write_bytes(with_side_file("m.data", (3, 5), 8).SerializeToString())
+    params = npu.load(tmp_path / "m.onnx").params
+    for at, expected in enumerate(stored):
+        np.testing.assert_array_equal(params[f"w{at}"], expected)
+        assert params[f"w{at}"].ctypes.data % 64 == 0
