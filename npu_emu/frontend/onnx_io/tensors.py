@@ -90,9 +90,9 @@ def _read_aligned(tensor: ir.ExternalTensor) -> np.ndarray:
     """The tensor's bytes, at an address that XLA takes without a copy."""
     room = np.empty(tensor.nbytes + _XLA_ALIGNMENT, np.uint8)
     data = room[-room.ctypes.data % _XLA_ALIGNMENT :][: tensor.nbytes]
-    with open(tensor.path, "rb") as side_file:
+    with Path(tensor.path).open("rb") as side_file:
         side_file.seek(tensor.offset or 0)
-        return data[: side_file.readinto(data)]
+        return data[: side_file.readinto(data.data)]
 
 
 def _located(tensor: ir.ExternalTensor, file: Path) -> ir.ExternalTensor:
